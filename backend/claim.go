@@ -1,0 +1,120 @@
+package backend
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+// Unlimited is the Limit of a shared claim.
+const Unlimited = math.MaxInt32
+
+// MaxSeq is the largest sequence number that fits in a fencing token.
+const MaxSeq = 1<<55 - 1
+
+// Details are what the store keeps about a claim, and shows to other clients.
+type Details struct {
+	// ID is 32 random hexadecimal digits, chosen before anything is sent.
+	ID string
+	// Limit is how many holders the claim tolerates, itself included: 1 if it
+	// is exclusive, the number of permits, or Unlimited.
+	Limit int
+	// TTL is how long the claim lasts unless it is renewed.
+	TTL time.Duration
+	// Since is when the claim was made, by its client's clock. It is for show.
+	Since time.Time
+	// Owner is at most 256 bytes of anything.
+	Owner string
+	// Value is at most 4096 bytes of anything. A driver must not change it.
+	Value []byte
+}
+
+// A Claim is one of this client's places in a queue.
+type Claim struct {
+	// Name is 1 to 514 bytes of anything, compared byte for byte.
+	Name string
+	Details
+	// NoWait is set if the claim is of no use unless it is granted at once.
+	NoWait bool
+	// Holds is the number of leases on the claim, re-entries included.
+	Holds int
+	// Ref is the last non-empty Ref that the driver reported for the claim.
+	Ref string
+	// Seq is the number that the claim was granted with, or 0.
+	Seq int64
+}
+
+// State is where a claim is.
+type State uint8
+
+// The states of a claim.
+const (
+	Absent State = iota
+	Waiting
+	Granted
+)
+
+// Standing is the store's answer about a claim.
+type Standing struct {
+	State State
+
+	// Seq numbers a grant, from 1 to MaxSeq. An exclusive grant's number is
+	// greater than that of every earlier grant of the name, also after the name
+	// was idle or the store restarted.
+	Seq int64
+
+	// Ref is whatever helps the driver to find the claim again. Acquire must
+	// give one that is not empty if it needs to tell such claims from others.
+	Ref string
+
+	// TTL is what the store really applies. Only Acquire sets it, and zero means
+	// the claim's own.
+	TTL time.Duration
+
+	// From is a reading of time.Now, such that the store keeps the claim until
+	// at least From plus its TTL. If it is zero, Acquire means the time at which
+	// it was called, and Check means that it did not extend the claim.
+	From time.Time
+
+	// Wait, if it is set, blocks until a waiting claim is worth another Check,
+	// or ctx ends. It misses nothing that happened after this answer. If it
+	// knows that the claim has been granted it returns the Seq, and otherwise 0.
+	// It is called at most once.
+	Wait func(ctx context.Context) (seq int64, err error)
+
+	// Poll is the least time until the next Check of a waiting claim that has
+	// no Wait. Checks grow rarer as the wait grows long.
+	Poll time.Duration
+}
+
+// Renewal is the store's answer to Renew.
+type Renewal struct {
+	// Alive is false if the claim is gone, or has lost the grant numbered Seq.
+	Alive bool
+	// From is as in Standing. Zero means the time at which Renew was called.
+	From time.Time
+}
+
+// An Entry is any client's claim, as Inspect finds it. The claim of another
+// library, or one that cannot be read, has Limit 1 and an ID that the driver
+// makes up.
+type Entry struct {
+	Details
+	Granted bool
+	// Seq is as in Standing, or 0 if it is not known.
+	Seq int64
+}
+
+// Grant applies the grant rule to a queue. It sets Granted on the entries that
+// hold the lock, which are always the first ones, and returns their number.
+func Grant(queue []Entry) int {
+	holders, limit := 0, Unlimited
+	for i := range queue {
+		limit = min(limit, queue[i].Limit)
+		queue[i].Granted = i < limit
+		if queue[i].Granted {
+			holders++
+		}
+	}
+	return holders
+}

@@ -1,0 +1,61 @@
+package backend
+
+import (
+	"crypto/tls"
+	"fmt"
+	"sync"
+)
+
+// A URL is a parsed anylock URL, less the parameters that are in Settings.
+type URL struct {
+	// Scheme is in lower case.
+	Scheme string
+	// Hosts are as the URL lists them. If the driver has a Port, each is a
+	// host:port pair.
+	Hosts []string
+	// Path has no slash at its end, and one at its start unless it is empty.
+	Path string
+	// User and Password are unescaped. Password may have come from a file.
+	User, Password string
+	// TLS is nil unless the URL asks for TLS.
+	TLS *tls.Config
+	// Params are the driver's own parameters.
+	Params map[string]string
+}
+
+// A Driver opens the URLs of one scheme.
+type Driver struct {
+	// Port is given to hosts that have none. Zero means that the URL's hosts
+	// are not network addresses.
+	Port int
+	// Params are the names of the parameters that the driver takes besides the
+	// common ones. The value of one named "token", or with "password" in its
+	// name, is kept out of errors and logs.
+	Params []string
+	// Open checks u and returns its Backend, without waiting for the store.
+	Open func(u URL) (Backend, error)
+}
+
+var (
+	driversMu sync.RWMutex
+	drivers   = map[string]Driver{}
+)
+
+// Register makes a URL scheme known to anylock.Open. A driver calls it from its
+// init function. It panics if the scheme is taken.
+func Register(scheme string, d Driver) {
+	driversMu.Lock()
+	defer driversMu.Unlock()
+	if _, taken := drivers[scheme]; taken {
+		panic(fmt.Sprintf("anylock: scheme %q is registered twice", scheme))
+	}
+	drivers[scheme] = d
+}
+
+// Lookup returns the driver of a scheme.
+func Lookup(scheme string) (Driver, bool) {
+	driversMu.RLock()
+	defer driversMu.RUnlock()
+	d, ok := drivers[scheme]
+	return d, ok
+}

@@ -1,0 +1,186 @@
+package anylock
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
+)
+
+// Status is who holds a lock and who waits for it, each in order.
+type Status struct {
+	Name    string  `json:"name"`
+	Holders []Claim `json:"holders"`
+	Waiters []Claim `json:"waiters"`
+}
+
+// A Claim is a place in a lock's queue. All the plain exclusive calls of one
+// client share one. Another library's claim has only an ID, and ModeExclusive.
+type Claim struct {
+	ID    string `json:"id"`
+	Owner string `json:"owner"`
+	// Token is what a holder was granted with, and 0 for a waiter. While a client
+	// passes the lock among its callers, their tokens are up to 255 higher.
+	Token int64 `json:"token,string"`
+	// Since is when the claim was made, by its owner's clock.
+	Since time.Time `json:"since,omitzero"`
+	Value []byte    `json:"value,omitempty"`
+	Mode  Mode      `json:"mode"`
+	// Permits is the n of Permits(n), in ModePermit.
+	Permits int           `json:"permits,omitempty"`
+	TTL     time.Duration `json:"ttl"`
+}
+
+// Mode is the kind of a claim.
+type Mode string
+
+// The modes.
+const (
+	ModeExclusive Mode = "exclusive"
+	ModeShared    Mode = "shared"
+	ModePermit    Mode = "permit"
+)
+
+func modeOf(limit int) Mode {
+	switch limit {
+	case 1:
+		return ModeExclusive
+	case backend.Unlimited:
+		return ModeShared
+	}
+	return ModePermit
+}
+
+// Inspect returns the status of a name. That of a free name has no claims.
+func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
+	if err := checkName(name); err != nil {
+		return Status{}, c.fail("inspect", name, err)
+	}
+	queues, err := c.inspect(ctx, []string{keyOf(name)})
+	if err != nil {
+		return Status{}, c.fail("inspect", name, err)
+	}
+	return statusOf(name, queues[0]), nil
+}
+
+// List yields the status of each name that starts with prefix and has claims, in
+// no set order. It is not a snapshot. An error is the last thing it yields.
+func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Status, error] {
+	return func(yield func(Status, error) bool) {
+		if err := c.list(ctx, prefix, yield); err != nil {
+			yield(Status{}, c.fail("list", prefix, err))
+		}
+	}
+}
+
+func (c *Client) list(ctx context.Context, prefix string, yield func(Status, error) bool) error {
+	if len(prefix) > maxName {
+		return checkName(prefix)
+	}
+	seen := map[string]bool{}
+	for cursor := ""; ; {
+		var keys []string
+		if err := c.request(ctx, func(ctx context.Context) (err error) {
+			keys, cursor, err = c.conn.Names(ctx, keyOf(prefix), cursor)
+			return err
+		}); err != nil {
+			return err
+		}
+		keys = slices.DeleteFunc(keys, func(key string) bool {
+			name, ok := nameOf(key)
+			skip := !ok || seen[key] || checkName(name) != nil
+			seen[key] = true
+			return skip
+		})
+		for keys := range slices.Chunk(keys, batch.Max) {
+			queues, err := c.inspect(ctx, keys)
+			if err != nil {
+				return err
+			}
+			for i, entries := range queues {
+				if name, _ := nameOf(keys[i]); len(entries) > 0 && !yield(statusOf(name, entries), nil) {
+					return nil
+				}
+			}
+		}
+		if cursor == "" {
+			return nil
+		}
+	}
+}
+
+func (c *Client) inspect(ctx context.Context, keys []string) ([][]backend.Entry, error) {
+	queues, errs := make([][]backend.Entry, len(keys)), make([]error, len(keys))
+	if err := c.request(ctx, func(ctx context.Context) error {
+		err := c.conn.Inspect(ctx, keys, func(i int, entries []backend.Entry, err error) {
+			queues[i], errs[i] = entries, err
+		})
+		return cmp.Or(err, cmp.Or(errs...))
+	}); err != nil {
+		return nil, err
+	}
+	return queues, nil
+}
+
+func statusOf(name string, entries []backend.Entry) Status {
+	s := Status{Name: name}
+	for _, e := range entries {
+		cl := Claim{ID: e.ID, Owner: e.Owner, Since: e.Since, Value: bytes.Clone(e.Value), Mode: modeOf(e.Limit), TTL: e.TTL}
+		if cl.Mode == ModePermit {
+			cl.Permits = e.Limit
+		}
+		if !e.Granted {
+			s.Waiters = append(s.Waiters, cl)
+			continue
+		}
+		if e.Seq <= backend.MaxSeq {
+			cl.Token = e.Seq << turnBits
+		}
+		s.Holders = append(s.Holders, cl)
+	}
+	return s
+}
+
+// ForceUnlock removes any client's claim, by the ID that [Client.Inspect] gave.
+// Its holder learns of that within one TTL, and until then may overlap with the
+// next, which has the higher token. A waiter queues again. It gives [ErrNotHeld]
+// if the claim is gone.
+func (c *Client) ForceUnlock(ctx context.Context, name, claimID string) error {
+	return c.fail("force unlock", name, c.forceUnlock(ctx, name, claimID))
+}
+
+func (c *Client) forceUnlock(ctx context.Context, name, claimID string) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	if claimID == "" {
+		return invalid("the claim's ID is empty")
+	}
+	// Only an ID that is in the queue goes to the driver, which may put it in a key.
+	key := keyOf(name)
+	queues, err := c.inspect(ctx, []string{key})
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(queues[0], func(e backend.Entry) bool { return e.ID == claimID }) {
+		return ErrNotHeld
+	}
+	var found bool
+	if err := c.request(ctx, func(ctx context.Context) error {
+		var failure error
+		claims := []backend.Claim{{Name: key, Details: backend.Details{ID: claimID}}}
+		err := c.conn.Release(ctx, claims, func(_ int, was bool, err error) { found, failure = was, err })
+		return cmp.Or(err, failure)
+	}); err != nil {
+		return err
+	}
+	if !found {
+		return ErrNotHeld
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package inbox
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock/internal/pace"
+)
+
+const (
+	// Quiet is how long a feed may be silent before it checks its connection.
+	Quiet = 5 * time.Second
+	// longestSleep bounds the delay that a missed message causes.
+	longestSleep = 900 * time.Millisecond
+	// deafSleep is how often waiters poll while no feed is live.
+	deafSleep = 100 * time.Millisecond
+)
+
+// A Feed subscribes to a server's messages, and returns when that fails or ctx ends.
+// It calls live once it is sure to miss none. A message is "<claim ID> <seq>".
+type Feed func(ctx context.Context, live func(), deliver func(message string))
+
+type feeds struct {
+	all     []Feed
+	live    atomic.Int32
+	start   sync.Once
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New returns an Inbox that starts its feeds when the first claim waits.
+func New(feeds ...Feed) *Inbox {
+	b := &Inbox{}
+	b.all = feeds
+	b.ctx, b.stop = context.WithCancel(context.Background())
+	return b
+}
+
+// Wait returns the seq of a grant that was announced after since, or 0 if the claim
+// should look again. patience is how long it is until a holder could expire.
+func (b *Inbox) Wait(ctx context.Context, id string, since Mark, patience time.Duration) int64 {
+	b.start.Do(func() {
+		for _, feed := range b.all {
+			b.running.Go(func() { b.run(feed) })
+		}
+	})
+	// Aligned waiters all look in one batch.
+	if b.live.Load() == 0 {
+		patience = min(patience, pace.Align(deafSleep))
+	} else if patience >= longestSleep {
+		patience = pace.Align(longestSleep)
+	}
+	return b.wait(ctx, id, since, patience)
+}
+
+func (b *Inbox) run(feed Feed) {
+	for failures := 1; b.ctx.Err() == nil; failures++ {
+		live := false
+		feed(b.ctx, func() {
+			if !live {
+				live, failures = true, 1
+				b.live.Add(1)
+			}
+			b.wakeAll()
+		}, func(message string) {
+			id, digits, _ := strings.Cut(message, " ")
+			seq, _ := strconv.ParseInt(digits, 10, 64)
+			b.deliver(id, seq)
+		})
+		if live {
+			b.live.Add(-1)
+		}
+		pace.Sleep(b.ctx, pace.Backoff(failures), nil)
+	}
+}
+
+// Stop ends the feeds, and returns a channel that is closed when they have ended.
+func (b *Inbox) Stop() <-chan struct{} {
+	b.start.Do(func() {})
+	b.stop()
+	done := make(chan struct{})
+	go func() {
+		b.running.Wait()
+		close(done)
+	}()
+	return done
+}

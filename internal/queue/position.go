@@ -1,0 +1,69 @@
+package queue
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// Index returns the position of a claim in a queue, or -1.
+func Index(entries []backend.Entry, id string) int {
+	return slices.IndexFunc(entries, func(e backend.Entry) bool { return e.ID == id })
+}
+
+// Standing is the State and Seq of the claim at position i, which may be -1, of
+// a queue that backend.Grant has been applied to.
+func Standing(entries []backend.Entry, i int) backend.Standing {
+	switch {
+	case i < 0:
+		return backend.Standing{}
+	case entries[i].Granted:
+		return backend.Standing{State: backend.Granted, Seq: entries[i].Seq}
+	}
+	return backend.Standing{State: backend.Waiting}
+}
+
+// Blockers returns the positions that the claim waiting at position i should
+// watch: it cannot be granted until one of them leaves. They are as few and as
+// near as can be, so that a release does not wake a herd.
+func Blockers(entries []backend.Entry, i int) []int {
+	if entries[i].Limit == 1 {
+		return []int{i - 1}
+	}
+	strictest := i
+	for j := i - 1; j >= 0; j-- {
+		if entries[j].Limit < entries[strictest].Limit {
+			strictest = j
+		}
+	}
+	limit := entries[strictest].Limit
+	var blockers []int
+	if strictest < i-limit {
+		blockers = append(blockers, strictest)
+	}
+	if limit == 1 && len(blockers) == 1 {
+		return blockers
+	}
+	// While the strictest stays, the claim needs fewer than limit ahead of it.
+	for j := i - limit; j < i; j++ {
+		blockers = append(blockers, j)
+	}
+	return blockers
+}
+
+// Order sorts entries by their Seq, and applies the grant rule.
+func Order(entries []backend.Entry) []backend.Entry {
+	slices.SortFunc(entries, func(a, b backend.Entry) int { return cmp.Compare(a.Seq, b.Seq) })
+	backend.Grant(entries)
+	return entries
+}
+
+// Names returns the name of each claim.
+func Names(claims []backend.Claim) []string {
+	names := make([]string, len(claims))
+	for i := range claims {
+		names[i] = claims[i].Name
+	}
+	return names
+}

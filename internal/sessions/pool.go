@@ -1,0 +1,293 @@
+// Package sessions lets claims share the leases or sessions of a store.
+//
+// A session keeps alive whatever was written with it, even by a request that
+// arrives after its claim's release. So a session on which an acquire had an
+// unknown outcome takes no new claims, and that claim's release is repeated for as
+// long as the session's other claims keep it alive.
+package sessions
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// capacity is the most claims on a session, so that it can be listed in one request.
+const capacity = 1024
+
+// ErrGone says that the store no longer has a session.
+var ErrGone = errors.New("the session has ended")
+
+// Store is what a driver does for a Pool.
+type Store interface {
+	// CreateSession returns a new session's ID and the TTL that the store applies.
+	CreateSession(ctx context.Context, ttl time.Duration) (string, time.Duration, error)
+	// KeepAlive restarts a session's TTL, or gives ErrGone.
+	KeepAlive(ctx context.Context, session string) error
+	// EndSession removes a session and all that was written with it.
+	EndSession(ctx context.Context, session string) error
+	// Present says which of a session's claims are in the store.
+	Present(ctx context.Context, session string, claims []backend.Claim) ([]bool, error)
+	// Remove is backend.Conn's Release.
+	Remove(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error
+}
+
+// A Pool has one client's sessions.
+type Pool struct {
+	store Store
+
+	mu      sync.Mutex
+	current map[time.Duration]*session // by the TTL asked for
+	all     map[*session]struct{}
+	byClaim map[string]slot
+	taken   map[uint64]struct{} // the slots' hashes; a collision only wastes one
+	seed    maphash.Seed
+}
+
+// A slot is a key's name that claims use in turn. A store remembers each key that was
+// deleted until it compacts, and walks past them all to read a queue.
+type slot struct {
+	session *session
+	n       int
+	hash    uint64
+}
+
+// reusedSlots is how many of a session's claims on one name have a slot of their own.
+const reusedSlots = 100
+
+type session struct {
+	id     string
+	tag    string // in its keys' names
+	ttl    time.Duration
+	from   time.Time // when the last confirmed keep-alive was sent
+	claims int
+	gone   bool
+	doubts []backend.Claim // may yet appear in the store
+}
+
+// NewPool returns an empty Pool.
+func NewPool(store Store) *Pool {
+	return &Pool{store: store, current: map[time.Duration]*session{}, all: map[*session]struct{}{}, byClaim: map[string]slot{}, taken: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
+}
+
+// Enqueue is backend.Conn's Acquire for claims on one session. It gives ErrGone,
+// having reported nothing, if the session has ended.
+type Enqueue func(ctx context.Context, session string, claims []backend.Claim, report backend.Report[backend.Standing]) error
+
+// Acquire is backend.Conn's.
+func (p *Pool) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing], enqueue Enqueue) error {
+	wholeSeconds := func(cl *backend.Claim) time.Duration { return (cl.TTL + time.Second - 1).Truncate(time.Second) }
+	eachGroup(claims, wholeSeconds, report, func(ttl time.Duration, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+		err := p.acquire(ctx, ttl, claims, report, enqueue)
+		if errors.Is(err, ErrGone) {
+			err = p.acquire(ctx, ttl, claims, report, enqueue)
+		}
+		return err
+	})
+	return nil
+}
+
+func (p *Pool) acquire(ctx context.Context, ttl time.Duration, claims []backend.Claim, report backend.Report[backend.Standing], enqueue Enqueue) error {
+	s, err := p.fresh(ctx, ttl)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	from := s.from
+	for i := range claims {
+		p.place(s, &claims[i])
+	}
+	p.mu.Unlock()
+
+	answered := make([]bool, len(claims))
+	err = enqueue(ctx, s.id, claims, func(i int, standing backend.Standing, err error) {
+		answered[i] = true
+		p.note(s, &claims[i], standing.State, err)
+		standing.TTL, standing.From = s.ttl, from
+		report(i, standing, err)
+	})
+	for i := range claims {
+		if !answered[i] {
+			p.note(s, &claims[i], backend.Absent, err)
+		}
+	}
+	return err
+}
+
+func (p *Pool) note(s *session, cl *backend.Claim, state backend.State, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case errors.Is(err, ErrGone):
+		s.gone = true
+	case err != nil:
+		s.doubts = append(s.doubts, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
+	case state != backend.Absent:
+		return
+	}
+	p.forget(cl)
+}
+
+func (p *Pool) place(s *session, cl *backend.Claim) {
+	at := slot{s, 0, maphash.Comparable(p.seed, [2]string{s.tag, cl.Name})}
+	for ; at.n < reusedSlots; at.n, at.hash = at.n+1, at.hash+1 {
+		if _, taken := p.taken[at.hash]; !taken {
+			p.taken[at.hash] = struct{}{}
+			break
+		}
+	}
+	p.byClaim[cl.ID] = at
+	s.claims++
+}
+
+func (p *Pool) forget(cl *backend.Claim) {
+	if at, ok := p.byClaim[cl.ID]; ok {
+		at.session.claims--
+		delete(p.byClaim, cl.ID)
+		if at.n < reusedSlots {
+			delete(p.taken, at.hash)
+		}
+	}
+}
+
+// KeyOf returns the last part of a claim's key, from when it is given to Enqueue until
+// it is released. Another claim may have it next, so a write must check whose it is.
+func (p *Pool) KeyOf(cl *backend.Claim) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if at, ok := p.byClaim[cl.ID]; ok && at.n < reusedSlots {
+		return fmt.Sprintf("%s-%02d", at.session.tag, at.n)
+	}
+	return cl.ID
+}
+
+// fresh returns a session that has most of its TTL ahead of it.
+func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
+	p.mu.Lock()
+	s := p.current[ttl]
+	usable := s != nil && !s.gone && len(s.doubts) == 0 && s.claims < capacity && time.Since(s.from) < s.ttl
+	p.mu.Unlock()
+	if usable {
+		if _, err := p.refresh(ctx, s, s.ttl/5); !errors.Is(err, ErrGone) {
+			return s, err
+		}
+	}
+
+	s = &session{from: time.Now(), tag: strings.ToLower(rand.Text()[:16])}
+	var err error
+	if s.id, s.ttl, err = p.store.CreateSession(ctx, ttl); err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	expired := func(s *session) bool { return s.gone || time.Since(s.from) > 3*s.ttl }
+	maps.DeleteFunc(p.all, func(s *session, _ struct{}) bool { return expired(s) })
+	maps.DeleteFunc(p.current, func(_ time.Duration, s *session) bool { return expired(s) })
+	p.current[ttl], p.all[s] = s, struct{}{}
+	return s, nil
+}
+
+// refresh keeps s alive unless that was done within age, and returns its from.
+func (p *Pool) refresh(ctx context.Context, s *session, age time.Duration) (time.Time, error) {
+	p.mu.Lock()
+	from, gone, sent := s.from, s.gone, time.Now()
+	p.mu.Unlock()
+	if gone {
+		return from, ErrGone
+	}
+	if sent.Sub(from) < age {
+		return from, nil
+	}
+	err := p.store.KeepAlive(ctx, s.id)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.gone = s.gone || errors.Is(err, ErrGone); err == nil && sent.After(s.from) {
+		s.from = sent
+	}
+	return s.from, err
+}
+
+// Renew is backend.Conn's.
+func (p *Pool) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+	eachGroup(claims, p.sessionOf, report, func(s *session, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+		from, present, err := p.renew(ctx, s, claims)
+		if err != nil && !errors.Is(err, ErrGone) {
+			return err
+		}
+		for i := range claims {
+			report(i, backend.Renewal{Alive: err == nil && present[i], From: from}, nil)
+		}
+		if err == nil {
+			p.removeDoubts(ctx, s)
+		}
+		return nil
+	})
+	return nil
+}
+
+func (p *Pool) renew(ctx context.Context, s *session, claims []backend.Claim) (from time.Time, present []bool, err error) {
+	if s == nil {
+		return from, nil, ErrGone
+	}
+	if from, err = p.refresh(ctx, s, s.ttl/20); err != nil {
+		return from, nil, err
+	}
+	present, err = p.store.Present(ctx, s.id, claims)
+	return from, present, err
+}
+
+func (p *Pool) removeDoubts(ctx context.Context, s *session) {
+	p.mu.Lock()
+	doubts := slices.Clone(s.doubts)
+	p.mu.Unlock()
+	for doubts := range slices.Chunk(doubts, 64) {
+		_ = p.store.Remove(ctx, doubts, func(int, bool, error) {}) // the next renewal tries again
+	}
+}
+
+func (p *Pool) sessionOf(cl *backend.Claim) *session {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.byClaim[cl.ID].session
+}
+
+// SessionOf returns the ID of a claim's session, or "".
+func (p *Pool) SessionOf(cl *backend.Claim) string {
+	if s := p.sessionOf(cl); s != nil {
+		return s.id
+	}
+	return ""
+}
+
+// Release is backend.Conn's.
+func (p *Pool) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
+	return p.store.Remove(ctx, claims, func(i int, found bool, err error) {
+		p.mu.Lock()
+		if err == nil && claims[i].Ref != "" { // and not forced by this client, which still renews it
+			p.forget(&claims[i])
+		}
+		p.mu.Unlock()
+		report(i, found, err)
+	})
+}
+
+// Close ends the sessions.
+func (p *Pool) Close(ctx context.Context) error {
+	p.mu.Lock()
+	all := slices.Collect(maps.Keys(p.all))
+	p.mu.Unlock()
+	var errs []error
+	for _, s := range all {
+		errs = append(errs, p.store.EndSession(ctx, s.id))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,72 @@
+// Package anylock is a distributed lock with the same promises on every store.
+//
+// A URL picks the store. Import its driver, or all of them:
+//
+//	import _ "github.com/anylock/anylock/all"
+//
+// [Do] runs a function under a lock. The lease renews itself, carries a fencing
+// token, and ends the function's context before anyone else can be granted the
+// lock.
+//
+// Go has no thread identity, so a lock is owned by a context: an acquire whose
+// context descends from a held lease's context re-enters that lease.
+package anylock
+
+import (
+	"context"
+	"time"
+)
+
+// A Locker takes and releases named locks. [Client] is one.
+//
+// A name is 1 to 512 bytes of anything, compared byte for byte. The ctx of an
+// acquire bounds the wait, not the lease. An acquire that fails holds nothing.
+type Locker interface {
+	// Lock waits until it has the lock or ctx ends, riding out outages.
+	Lock(ctx context.Context, name string, opts ...Option) (*Lease, error)
+
+	// TryLock does not wait for a holder. It gives ErrLocked if someone else
+	// holds, is queued for or is contending for the name, and ErrUnavailable if
+	// the store did not answer.
+	TryLock(ctx context.Context, name string, opts ...Option) (*Lease, error)
+
+	// TryLockTimeout is TryLock, but keeps trying for as long as wait. It makes
+	// at least one whole attempt, and returns within wait plus the client's
+	// timeout.
+	TryLockTimeout(ctx context.Context, name string, wait time.Duration, opts ...Option) (*Lease, error)
+
+	// Unlock ends a lease, even if ctx has ended, and releases the lock once all
+	// leases on it have been unlocked. It gives ErrLost if the lease was lost.
+	// If it gives ErrUnavailable, the release goes on in the background.
+	Unlock(ctx context.Context, lease *Lease) error
+}
+
+var _ Locker = (*Client)(nil)
+
+// Lock implements [Locker].
+func (c *Client) Lock(ctx context.Context, name string, opts ...Option) (*Lease, error) {
+	return c.acquire(newCall(ctx, name, opts))
+}
+
+// TryLock implements [Locker].
+func (c *Client) TryLock(ctx context.Context, name string, opts ...Option) (*Lease, error) {
+	return c.TryLockTimeout(ctx, name, 0, opts...)
+}
+
+// TryLockTimeout implements [Locker].
+func (c *Client) TryLockTimeout(ctx context.Context, name string, wait time.Duration, opts ...Option) (*Lease, error) {
+	k := newCall(ctx, name, opts)
+	k.limitWait(wait)
+	return c.acquire(k)
+}
+
+// Unlock implements [Locker].
+func (c *Client) Unlock(_ context.Context, lease *Lease) error {
+	if lease == nil || lease.hold == nil {
+		return c.fail("unlock", "", ErrNotHeld)
+	}
+	if lease.client() != c {
+		return c.fail("unlock", lease.Name(), ErrNotHeld)
+	}
+	return c.fail("unlock", lease.Name(), c.unlock(lease))
+}

@@ -1,0 +1,128 @@
+package anylock_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/memory"
+)
+
+// The conformance suite allows for a busy machine. These tests have a fake clock, and
+// hold the client to the exact bounds.
+
+func atEachPhase(t *testing.T, test func(t *testing.T, phase time.Duration)) {
+	for phase := time.Duration(0); phase < ttl/2; phase += ttl / 97 {
+		synctest.Test(t, func(t *testing.T) { test(t, phase) })
+	}
+}
+
+func TestAnOutageOfHalfTheTTLLosesNothing(t *testing.T) {
+	atEachPhase(t, func(t *testing.T, phase time.Duration) {
+		c, link := connect(t, memory.New())
+		lock(t, c, "first") // sets the renewer's beat
+		time.Sleep(phase / 3)
+		held := lock(t, c, "x")
+		time.Sleep(phase)
+		link.silent.Store(true)
+		time.Sleep(ttl/2 - time.Nanosecond)
+		link.silent.Store(false)
+		time.Sleep(ttl)
+		is(t, held.Err(), nil)
+	})
+}
+
+func TestTheHolderLearnsATenthOfTheTTLEarly(t *testing.T) {
+	atEachPhase(t, func(t *testing.T, phase time.Duration) {
+		store := memory.New()
+		a, link := connect(t, store)
+		b, _ := connect(t, store)
+		held := lock(t, a, "x")
+		time.Sleep(phase)
+		link.silent.Store(true)
+		takes(t, ttl/2, ttl, "the notice of loss", func() { <-held.Context().Done() })
+		is(t, context.Cause(held.Context()), anylock.ErrLost)
+		link.silent.Store(false)
+		takes(t, ttl/10, ttl/4, "the next grant", func() { lock(t, b, "x") })
+	})
+}
+
+func TestARemovalIsReportedWithinTheTTL(t *testing.T) {
+	atEachPhase(t, func(t *testing.T, phase time.Duration) {
+		store := memory.New()
+		c, _ := connect(t, store)
+		held := lock(t, c, "x")
+		time.Sleep(phase)
+		store.Lose("x")
+		takes(t, 0, ttl/4, "the notice of loss", func() { <-held.Context().Done() })
+	})
+}
+
+func TestCallsKeepTheirDeadlinesOnASilentStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, link := connect(t, memory.New())
+		ctx, held := t.Context(), lock(t, c, "held")
+		lock(t, c, "kept")
+		link.silent.Store(true)
+		takes(t, time.Second, time.Second+50*time.Millisecond, "Lock", func() {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			_, err := c.Lock(ctx, "a")
+			is(t, err, context.DeadlineExceeded)
+		})
+		takes(t, timeout, timeout, "Unlock", func() { is(t, c.Unlock(ctx, held), anylock.ErrUnavailable) })
+		takes(t, time.Second, time.Second+timeout, "TryLockTimeout", func() {
+			_, err := c.TryLockTimeout(ctx, "b", time.Second)
+			is(t, err, anylock.ErrUnavailable)
+		})
+		takes(t, 0, 50*time.Millisecond, "TryLock on a store known to be down", func() {
+			_, err := c.TryLock(ctx, "c")
+			is(t, err, anylock.ErrUnavailable)
+		})
+		takes(t, 0, 50*time.Millisecond, "a fallback on a store known to be down", func() { lock(t, c, "d", anylock.LocalFallback()) })
+		takes(t, 0, 2*timeout, "Close", func() { is(t, c.Close(), anylock.ErrUnavailable) })
+	})
+}
+
+func TestCloseWaitsForDoNoLongerThanTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memory.New()
+		a, _ := connect(t, store)
+		b, _ := connect(t, store)
+		done := make(chan error)
+		go func() {
+			done <- anylock.Do(context.Background(), a, "x", func(context.Context) error {
+				time.Sleep(time.Hour)
+				return nil
+			})
+		}()
+		synctest.Wait()
+		takes(t, timeout, timeout, "Close", func() { is(t, a.Close(), nil) })
+		takes(t, 0, 0, "the next grant", func() { lock(t, b, "x") })
+		is(t, <-done, anylock.ErrLost)
+	})
+}
+
+func TestMaxHoldKeepsTheClaimForOneMoreTTL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := connect(t, memory.New())
+		held := lock(t, c, "x", anylock.WithMaxHold(time.Minute))
+		takes(t, time.Minute, time.Minute, "the lease", func() { <-held.Context().Done() })
+		takes(t, ttl, ttl, "the next grant", func() { lock(t, c, "x") })
+	})
+}
+
+func TestNothingIsSentOnceAllIsUnlocked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, link := connect(t, memory.New())
+		for range 1000 {
+			is(t, c.Unlock(t.Context(), lock(t, c, "x")), nil)
+		}
+		time.Sleep(10 * ttl)
+		if n := link.requests.Load(); n != 2000 {
+			t.Errorf("1000 pairs made %d requests", n)
+		}
+	})
+}

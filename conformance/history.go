@@ -1,0 +1,115 @@
+package conformance
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// A step is something that a worker did with a lock.
+type step struct {
+	kind  stepKind
+	limit int   // the holders that an acquire tolerates
+	value int64 // an acquire's token, or the counter after an increment
+}
+
+type stepKind string
+
+const (
+	acquired    stepKind = "acquire"
+	released    stepKind = "release"
+	incremented stepKind = "increment"
+)
+
+// lockState is the model of one lock and the counter that it guards.
+type lockState struct {
+	holders   int
+	exclusive bool
+	token     int64 // the highest so far
+	counter   int64
+}
+
+func (s lockState) next(op step) (lockState, bool) {
+	legal := true
+	switch op.kind {
+	case acquired:
+		legal = !s.exclusive && s.holders < op.limit && (op.limit > 1 || op.value > s.token)
+		s.holders, s.exclusive, s.token = s.holders+1, op.limit == 1, max(s.token, op.value)
+	case released:
+		s.holders, s.exclusive = s.holders-1, false
+	case incremented:
+		s.counter++
+		legal = op.value == s.counter
+	}
+	return s, legal
+}
+
+// A history is the steps taken on one lock, and a counter that checks tokens as a
+// fenced resource would.
+type history struct {
+	name string
+
+	mu      sync.Mutex
+	start   lockState // before steps
+	steps   []porcupine.Operation
+	fence   int64
+	counter int64
+}
+
+var epoch = time.Now()
+
+func now() int64 { return int64(time.Since(epoch)) }
+
+func (h *history) add(worker int, op step, from, to int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.steps = append(h.steps, porcupine.Operation{ClientId: worker, Input: op, Call: from, Return: to})
+}
+
+// access reads the counter, after setting it to write if that is not 0. It refuses
+// a token below the highest that it has seen.
+func (h *history) access(token, write int64) (value int64, ok bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if token < h.fence {
+		return 0, false
+	}
+	h.fence, h.counter = token, cmp.Or(write, h.counter)
+	return h.counter, true
+}
+
+// verify checks the steps so far, when no lock is held, and forgets them.
+func (h *history) verify(label string) error {
+	model := porcupine.Model{
+		Init: func() any { return h.start },
+		Step: func(state, input, _ any) (bool, any) {
+			next, legal := state.(lockState).next(input.(step))
+			return legal, next
+		},
+		DescribeOperation: func(input, _ any) string { return fmt.Sprintf("%v", input) },
+	}
+	const patience = time.Minute
+	switch porcupine.CheckOperationsTimeout(model, h.steps, patience) {
+	case porcupine.Unknown:
+		return fmt.Errorf("the checker reached no verdict on %q in %v", h.name, patience)
+	case porcupine.Illegal:
+		_, info := porcupine.CheckOperationsVerbose(model, h.steps, patience)
+		picture := filepath.Join(cmp.Or(os.Getenv("ANYLOCK_REPORT"), os.TempDir()), fileName("anylock "+label+" "+h.name)+".html")
+		if err := porcupine.VisualizePath(model, info, picture); err != nil {
+			picture = err.Error()
+		}
+		return fmt.Errorf("%q had too many holders, a token that fell or a lost update; see %s", h.name, picture)
+	}
+	for _, op := range h.steps {
+		if op := op.Input.(step); op.kind == acquired {
+			h.start.token = max(h.start.token, op.value)
+		}
+	}
+	h.start.counter, h.steps = h.counter, nil
+	return nil
+}

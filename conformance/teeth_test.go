@@ -1,0 +1,130 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/memory"
+)
+
+// A broken Conn is the memory backend with one flaw, which its URL names.
+type broken struct {
+	backend.Conn
+	flaw string
+}
+
+func init() {
+	backend.Register("broken", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
+		return backend.Func(func(s backend.Settings) (backend.Conn, error) {
+			conn, err := memory.Named("broken").Connect(s)
+			return broken{conn, u.Hosts[0]}, err
+		}), nil
+	}})
+}
+
+func (b broken) spoil(report backend.Report[backend.Standing]) backend.Report[backend.Standing] {
+	return func(i int, s backend.Standing, err error) {
+		switch {
+		case b.flaw == "falling-token" && s.State == backend.Granted:
+			s.Seq = 1<<40 - s.Seq
+		case b.flaw == "lost-wake-up" && s.State == backend.Waiting:
+			s.Wait = func(ctx context.Context) (int64, error) {
+				<-ctx.Done()
+				return 0, nil
+			}
+		}
+		report(i, s, err)
+	}
+}
+
+func (b broken) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	for i := range claims {
+		switch b.flaw {
+		case "two-holders":
+			claims[i].Limit = max(claims[i].Limit, 2)
+		case "short-ttl":
+			claims[i].TTL /= 2
+		}
+	}
+	return b.Conn.Acquire(ctx, claims, b.spoil(report))
+}
+
+func (b broken) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	return b.Conn.Check(ctx, claims, b.spoil(report))
+}
+
+func (b broken) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+	if b.flaw != "no-renewal" {
+		return b.Conn.Renew(ctx, claims, report)
+	}
+	for i := range claims {
+		report(i, backend.Renewal{Alive: true}, nil)
+	}
+	return nil
+}
+
+func (b broken) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
+	for i := range claims {
+		if b.flaw == "leaked-claim" && claims[i].Seq == 0 { // one that never held
+			claims[i].ID = ""
+		}
+	}
+	return b.Conn.Release(ctx, claims, report)
+}
+
+func TestBrokenBackendsFail(t *testing.T) {
+	cases := slices.Concat(promises, faults(Store{InProcess: true}, ""))
+	for _, want := range []struct{ flaw, testCase, failure string }{
+		{"two-holders", "01_one_exclusive_holder", "which is held"},
+		{"two-holders", "random_workload", "too many holders"},
+		{"falling-token", "02_tokens_rise", "came after"},
+		{"falling-token", "random_workload", "ANYLOCK_SEED="},
+		{"no-renewal", "09_leases_renew", "which is held"},
+		{"short-ttl", "10_holder_learns_first", "before the last was told"},
+		{"lost-wake-up", "07_waiters_sleep_and_wake", "not woken"},
+		{"leaked-claim", "04_lock_waits_until_ctx_ends", "1 waiters, want 1 and 0"},
+	} {
+		t.Run(want.flaw+"/"+want.testCase, func(t *testing.T) {
+			t.Parallel()
+			c := cases[slices.IndexFunc(cases, func(c testCase) bool { return c.name == want.testCase })]
+			r := try(t.Context(), Store{Name: want.flaw, URL: "broken://" + want.flaw}, "", c)
+			if !strings.Contains(strings.Join(r.Failures, "\n"), want.failure) {
+				t.Errorf("the failures are %q, want one with %q", r.Failures, want.failure)
+			}
+		})
+	}
+}
+
+func TestMain(m *testing.M) {
+	pictures, _ := os.MkdirTemp("", "anylock-pictures-")
+	defer os.RemoveAll(pictures)
+	os.Setenv("ANYLOCK_REPORT", pictures)
+	os.Unsetenv("ANYLOCK_SOAK")
+	m.Run()
+}
+
+func TestTheModelRefusesWrongHistories(t *testing.T) {
+	exclusive := func(token int64) step { return step{acquired, 1, token} }
+	permit, release := step{acquired, 2, 1}, step{kind: released}
+	for name, steps := range map[string][]step{
+		"two holders":     {exclusive(1), exclusive(2)},
+		"a token repeats": {exclusive(2), release, exclusive(2)},
+		"three permits":   {permit, permit, permit},
+		"a lost update":   {{incremented, 0, 1}, {incremented, 0, 1}},
+	} {
+		h := &history{name: name}
+		for i, s := range steps {
+			h.add(0, s, int64(2*i), int64(2*i+1))
+		}
+		err := h.verify("test")
+		_, picture, _ := strings.Cut(fmt.Sprint(err), "see ")
+		if _, missing := os.Stat(picture); missing != nil {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+}

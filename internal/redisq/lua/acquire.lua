@@ -1,0 +1,29 @@
+-- Each item: ID, TTL, "1" if it may wait, record.
+-- Each reply: its place, and a waiter's patience.
+local reply = {}
+for i = 1, items do
+  local key, a = KEYS[i + 1], 4 * i + 2
+  local id, ttl, waits, record = ARGV[a], ARGV[a + 1], ARGV[a + 2] == '1', ARGV[a + 3]
+  local at, wait = 0, 0
+  if string.sub(record, 9, 10) == '1 ' and call('EXISTS', key, side('q', key)) == 0 then
+    at = draw()
+    call('SET', key, id .. ' ' .. digits(at) .. ' ' .. record, 'NX', 'PX', ttl)
+  else
+    local q = open(key)
+    if place(q, id) == 0 and (waits or not q.main or q.holders > 0) then
+      local back = tonumber(call('ZRANGE', q.order, -1, -1, 'WITHSCORES')[2]) or 0
+      enqueue(q, id, math.max(back + 1, floor or 1), millis() + ttl, record)
+    end
+    advance(q, id)
+    at = place(q, id)
+    if at < 0 and not waits then
+      evict(q, id)
+      at = 0
+    elseif at < 0 then
+      wait = patience(q)
+    end
+    seal(q)
+  end
+  reply[2 * i - 1], reply[2 * i] = at, wait
+end
+return finish(reply)

@@ -1,0 +1,242 @@
+package redisq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/layout"
+)
+
+// A Server is one Redis server, or a cluster that routes by itself.
+type Server struct {
+	Client redis.UniversalClient
+	// Punctual is set if Client returns when a context's deadline passes.
+	Punctual bool
+}
+
+// NewServer returns the Server of a client.
+func NewServer(client *redis.Client) Server {
+	o := client.Options()
+	return Server{Client: client, Punctual: o.ContextTimeoutEnabled && o.ReadTimeout >= 0}
+}
+
+// once keeps go-redis from sending a command again after a broken connection.
+// A second release would not find the claim, and report the lock lost.
+type once struct{ *redis.Cmd }
+
+func (once) NoRetry() bool { return true }
+
+// A Result is the outcome of a Call.
+type Result struct {
+	Reply Reply
+	Err   error
+}
+
+// Bound runs do, and returns by ctx's deadline even if the client would not.
+func Bound[T any](ctx context.Context, s Server, do func() (T, error)) (T, error) {
+	if s.Punctual {
+		return do()
+	}
+	var value T
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		value, err = do()
+	}()
+	select {
+	case <-done:
+		return value, err
+	case <-ctx.Done():
+		var none T
+		return none, ctx.Err()
+	}
+}
+
+// Run sends calls in one round trip, and has a Result for each. If replicas is
+// not 0, a call succeeds only when that many have acknowledged it.
+func (s Server) Run(ctx context.Context, calls []*Call, replicas int) []Result {
+	results, err := Bound(ctx, s, func() ([]Result, error) {
+		results := s.send(ctx, calls, replicas, false)
+		first := slices.IndexFunc(results, func(r Result) bool { return redis.HasErrorPrefix(r.Err, "NOSCRIPT") })
+		if first < 0 {
+			return results, nil
+		}
+		// All that followed is sent again too, to keep the order. Only a release would
+		// answer wrongly the second time.
+		for i, r := range s.send(ctx, calls[first:], replicas, true) {
+			if i += first; calls[i].script != release || results[i].Err != nil {
+				results[i] = r
+			}
+		}
+		return results, nil
+	})
+	if err != nil {
+		return Failed(len(calls), err)
+	}
+	return results
+}
+
+// Failed returns n Results with one error.
+func Failed(n int, err error) []Result {
+	results := make([]Result, n)
+	for i := range results {
+		results[i].Err = err
+	}
+	return results
+}
+
+func (s Server) send(ctx context.Context, calls []*Call, replicas int, whole bool) []Result {
+	cmds := make([]once, len(calls))
+	sent := map[*script]bool{}
+	for i, c := range calls {
+		cmds[i] = once{redis.NewCmd(ctx, c.command(whole && !sent[c.script])...)}
+		cmds[i].SetFirstKeyPos(3)
+		sent[c.script] = true
+	}
+	var failure error // of all the calls
+	if len(cmds) == 1 && replicas == 0 {
+		_ = s.Client.Process(ctx, cmds[0]) // the command keeps its error
+	} else {
+		failure = s.pipeline(ctx, cmds, replicas)
+	}
+	results := make([]Result, len(calls))
+	for i, cmd := range cmds {
+		r := &results[i]
+		if r.Err = cmp.Or(cmd.Err(), failure); r.Err == nil {
+			r.Reply, r.Err = calls[i].parse(cmd.Val())
+		}
+	}
+	return results
+}
+
+func (s Server) pipeline(ctx context.Context, cmds []once, replicas int) error {
+	pipe := s.Client.Pipeline()
+	for _, cmd := range cmds {
+		_ = pipe.Process(ctx, cmd) // only queues it
+	}
+	// WAIT covers the earlier writes of its own connection.
+	var wait *redis.IntCmd
+	if replicas > 0 {
+		deadline, _ := ctx.Deadline()
+		wait = redis.NewIntCmd(ctx, "wait", replicas, max(millis(time.Until(deadline)*3/4), 1))
+		_ = pipe.Process(ctx, wait)
+	}
+	_, err := pipe.Exec(ctx)
+	if err != nil && cmds[0].Err() == nil && cmds[0].Val() == nil { // none was sent
+		return err
+	}
+	if wait == nil {
+		return nil
+	}
+	n, err := wait.Result()
+	if err == nil && n < int64(replicas) {
+		err = fmt.Errorf("%d replicas acknowledged the write, and %d must", n, replicas)
+	}
+	return err
+}
+
+// Ping checks that the server runs this client's scripts.
+func (s Server) Ping(ctx context.Context, k Keys) error {
+	return s.Run(ctx, []*Call{k.Inspect(nil)}, 0)[0].Err
+}
+
+// An Identity is what a server says of itself.
+type Identity struct {
+	RunID     string
+	Dependent bool // it is a replica, or part of a cluster
+}
+
+// Identify returns a zero Identity if the account may not ask.
+func (s Server) Identify(ctx context.Context) Identity {
+	info, _ := Bound(ctx, s, func() (string, error) { return s.Client.Info(ctx).Result() })
+	_, id, _ := strings.Cut(info, "\nrun_id:")
+	id, _, _ = strings.Cut(id, "\r")
+	return Identity{id, strings.Contains(info, "\nrole:slave") || strings.Contains(info, "\ncluster_enabled:1")}
+}
+
+// Recall reads a name's result.
+func (s Server) Recall(ctx context.Context, k Keys, name string) (result []byte, found bool, err error) {
+	result, err = Bound(ctx, s, func() ([]byte, error) { return s.Client.Get(ctx, k.Result(name)).Bytes() })
+	if errors.Is(err, redis.Nil) {
+		return nil, false, nil
+	}
+	return result, err == nil, err
+}
+
+// Names is as in backend.Conn, for one server.
+func (s Server) Names(ctx context.Context, k Keys, prefix, cursor string) (names []string, next string, err error) {
+	at, _ := strconv.ParseUint(cursor, 10, 64)
+	scan, err := Bound(ctx, s, func() (*redis.ScanCmd, error) {
+		// A key has none of the characters that are special in a pattern.
+		cmd := s.Client.ScanType(ctx, at, k.Lock(prefix)+"*", 2000, "string")
+		return cmd, cmd.Err()
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	keys, at := scan.Val()
+	for _, key := range keys {
+		if name, ok := layout.Redis.Unescape(strings.TrimPrefix(key, k.prefix)); ok {
+			names = append(names, name)
+		}
+	}
+	if at != 0 {
+		next = strconv.FormatUint(at, 10)
+	}
+	return names, next, nil
+}
+
+func (s Server) allKeys(ctx context.Context, k Keys) (all []string, err error) {
+	for at, more := uint64(0), true; more && err == nil; more = at != 0 {
+		var keys []string
+		keys, at, err = s.Client.Scan(ctx, at, k.prefix+"*", 2000).Result()
+		all = append(all, keys...)
+	}
+	return all, err
+}
+
+// Residue lists the namespace's keys, but for its counters.
+func (s Server) Residue(ctx context.Context, k Keys) ([]string, error) {
+	keys, err := s.allKeys(ctx, k)
+	return slices.DeleteFunc(keys, func(key string) bool { return strings.HasPrefix(key, k.Counter()) }), err
+}
+
+// Purge deletes the namespace's keys.
+func (s Server) Purge(ctx context.Context, k Keys) error {
+	keys, err := s.allKeys(ctx, k)
+	pipe := s.Client.Pipeline()
+	for _, key := range keys { // one by one, for a cluster's sake
+		pipe.Del(ctx, key)
+	}
+	_, failure := pipe.Exec(ctx)
+	return errors.Join(err, failure)
+}
+
+// Classify is as in backend.Conn.
+func Classify(err error) error {
+	has := func(texts ...string) bool {
+		for _, text := range texts {
+			if strings.Contains(err.Error(), text) {
+				return true
+			}
+		}
+		return false
+	}
+	switch {
+	case has("NOAUTH", "WRONGPASS", "NOPERM", "ERR AUTH", "ACL failure", "user executing the script", "DENIED"):
+		return backend.ErrDenied
+	case has("unknown command", "DB index is out of range", "SELECT is not allowed", "cluster support disabled", "WRONGTYPE", "CROSSSLOT", "COUNTERFULL"):
+		return backend.ErrInvalid
+	}
+	return backend.ErrUnavailable
+}

@@ -1,0 +1,153 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/redisq"
+)
+
+const slots = 16384
+
+var errNoPrimary = errors.New("a primary of the cluster has changed or does not answer")
+
+// slotOf is the slot of a key without braces: its CRC-16/XMODEM.
+func slotOf(key string) int {
+	var crc uint16
+	for i := range len(key) {
+		crc ^= uint16(key[i]) << 8
+		for range 8 {
+			crc = crc<<1 ^ 0x1021*(crc>>15)
+		}
+	}
+	return int(crc % slots)
+}
+
+// slotTags has, for each slot, the least positive number that hashes to it. That
+// is the hash tag of the slot's counter.
+var slotTags = sync.OnceValue(func() *[slots]int32 {
+	var tags [slots]int32
+	for n, left := 1, slots; left > 0; n++ {
+		if tag := &tags[slotOf(strconv.Itoa(n))]; *tag == 0 {
+			*tag = int32(n)
+			left--
+		}
+	}
+	return &tags
+})
+
+// A shard is the part of a batch that goes to one primary.
+type shard struct {
+	calls []*redisq.Call
+	items [][]int // of each call, its items' positions in the batch
+}
+
+// runOnCluster makes a call for each slot, and sends each primary its own in one
+// pipeline, so that a primary that is down fails no other's items.
+func runOnCluster[T, R any](ctx context.Context, c *conn, items []T, name func(*T) string, replicas int,
+	build func([]T) *redisq.Call, report backend.Report[R], answer func(item *T, r redisq.Reply, j int) R,
+) error {
+	bySlot := map[int][]int{}
+	for i := range items {
+		slot := slotOf(c.keys.Lock(name(&items[i])))
+		bySlot[slot] = append(bySlot[slot], i)
+	}
+	shards, err := redisq.Bound(ctx, c.server, func() (map[*redis.Client]*shard, error) {
+		shards := map[*redis.Client]*shard{}
+		for slot, positions := range bySlot {
+			part := make([]T, len(positions))
+			for j, i := range positions {
+				part[j] = items[i]
+			}
+			call := build(part)
+			call.Declare, call.Counter = true, c.keys.Counter()+"{"+strconv.Itoa(int(slotTags()[slot]))+"}"
+			primary, err := c.cluster.MasterForKey(ctx, call.Key())
+			if err != nil {
+				return nil, err
+			}
+			if shards[primary] == nil {
+				shards[primary] = &shard{}
+			}
+			s := shards[primary]
+			s.calls, s.items = append(s.calls, call), append(s.items, positions)
+		}
+		return shards, nil
+	})
+	var wg sync.WaitGroup
+	for primary, s := range shards {
+		wg.Go(func() {
+			for n, r := range c.runOnPrimary(ctx, primary, s.calls, replicas) {
+				for j, i := range s.items[n] {
+					var result R
+					if r.Err == nil {
+						result = answer(&items[i], r.Reply, j)
+					}
+					report(i, result, r.Err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return err
+}
+
+func (c *conn) runOnPrimary(ctx context.Context, primary *redis.Client, calls []*redisq.Call, replicas int) []redisq.Result {
+	results := redisq.NewServer(primary).Run(ctx, calls, replicas)
+	for i, r := range results {
+		if r.Err == nil {
+			continue
+		}
+		c.cluster.ReloadState(ctx) // in the background
+		if to, moved := redis.IsMovedError(r.Err); moved {
+			if next := c.primaries(ctx)[to]; next != nil {
+				results[i] = redisq.NewServer(next).Run(ctx, calls[i:i+1], replicas)[0]
+			}
+		}
+	}
+	return results
+}
+
+// primaries returns those that the cluster has now, by address.
+func (c *conn) primaries(ctx context.Context) map[string]*redis.Client {
+	found, _ := redisq.Bound(ctx, c.server, func() (map[string]*redis.Client, error) {
+		var mu sync.Mutex
+		found := map[string]*redis.Client{}
+		return found, c.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
+			mu.Lock()
+			defer mu.Unlock()
+			found[primary.Options().Addr] = primary
+			return nil
+		})
+	})
+	return found
+}
+
+// clusterNames scans one primary after another. Its cursor is "<address> <cursor>".
+func (c *conn) clusterNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	primaries := c.primaries(ctx)
+	addrs := slices.Sorted(maps.Keys(primaries))
+	addr, cursor, resumed := strings.Cut(cursor, " ")
+	i := 0
+	if resumed {
+		i = slices.Index(addrs, addr)
+	}
+	if i < 0 || len(addrs) == 0 {
+		return nil, "", errNoPrimary
+	}
+	names, next, err := redisq.NewServer(primaries[addrs[i]]).Names(ctx, c.keys, prefix, cursor)
+	switch {
+	case next != "":
+		next = addrs[i] + " " + next
+	case i+1 < len(addrs):
+		next = addrs[i+1] + " "
+	}
+	return names, next, err
+}

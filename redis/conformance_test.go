@@ -1,0 +1,74 @@
+package redis_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/anylock/anylock/conformance"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/storetest"
+	_ "github.com/anylock/anylock/redis"
+)
+
+func init() { logging.Disable() }
+
+func single(name string, kind servers.Kind) func(*testing.T) conformance.Store {
+	return func(t *testing.T) conformance.Store {
+		s := servers.Need(t, kind, servers.Options{Durable: true})
+		faults := append(storetest.Outages(s), storetest.Wipe("server restarted empty", s, storetest.Nodes(s.Nodes...)))
+		return storetest.Store(name, s, faults...)
+	}
+}
+
+func TestConformance(t *testing.T)       { conformance.Run(t, single("Redis", servers.Redis)) }
+func TestConformanceValkey(t *testing.T) { conformance.Run(t, single("Valkey", servers.Valkey)) }
+
+// failovers may lose a grant, since replication is asynchronous.
+func failovers(s *servers.Store) []conformance.Fault {
+	faults := storetest.Failovers(s)
+	for i := range faults {
+		faults[i].Forgets = true
+	}
+	return faults
+}
+
+func TestConformanceSentinel(t *testing.T) {
+	conformance.Run(t, func(t *testing.T) conformance.Store {
+		s := servers.Need(t, servers.RedisSentinel, servers.Options{})
+		lagging := storetest.Available(storetest.Kill("leader killed with replicas behind", s, storetest.Leader(s)))
+		lagging.Forgets = true
+		lagging.Prepare = func(ctx context.Context) error { return stallReplication(ctx, s) }
+		return storetest.Store("Redis Sentinel", s, append(failovers(s), lagging)...)
+	})
+}
+
+func TestConformanceCluster(t *testing.T) {
+	conformance.Run(t, func(t *testing.T) conformance.Store {
+		s := servers.Need(t, servers.RedisCluster, servers.Options{Nodes: 6})
+		return storetest.Store("Redis Cluster", s, failovers(s)...)
+	})
+}
+
+// stallReplication cuts the primary's replicas off until it restarts.
+func stallReplication(ctx context.Context, s *servers.Store) error {
+	primary, err := s.Leader(ctx)
+	if err != nil {
+		return err
+	}
+	c := goredis.NewClient(&goredis.Options{Addr: primary.Addr})
+	defer c.Close()
+	// A replica that has just been restarted must first have caught up.
+	for replicas := int64(len(s.Nodes) - 1); ctx.Err() == nil; {
+		c.Publish(ctx, "catch-up", "")
+		if n, _ := c.Do(ctx, "wait", replicas, 500).Int64(); n == replicas {
+			break
+		}
+	}
+	return errors.Join(
+		c.Do(ctx, "acl", "setuser", "default", "-psync", "-sync").Err(),
+		c.Do(ctx, "client", "kill", "type", "replica").Err())
+}

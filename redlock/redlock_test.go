@@ -1,0 +1,95 @@
+package redlock_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/redlock"
+)
+
+func TestSecure(t *testing.T) {
+	s := servers.Need(t, servers.RedLock, servers.Options{TLS: true, Auth: true})
+	storetest.Secure(t, s, s.URL()) // the rights are those of the redis driver
+}
+
+func TestThreeServers(t *testing.T) {
+	s := servers.Need(t, servers.RedLock, servers.Options{})
+	addrs, ctx := s.Addrs(), t.Context()
+	var clients []*redis.Client
+	for _, addr := range addrs {
+		clients = append(clients, redis.NewClient(&redis.Options{Addr: addr}))
+		defer clients[len(clients)-1].Close()
+	}
+	t.Run("a user's clients", func(t *testing.T) { storetest.Exercise(t, storetest.Over(t, redlock.New(clients))) })
+
+	t.Run("servers must be independent", func(t *testing.T) {
+		alias, err := relay.Start(addrs[0])
+		storetest.Must(t, err)
+		defer alias.Close()
+		for _, hosts := range [][]string{addrs[:2], {addrs[0], addrs[1], addrs[0]}, {addrs[0], addrs[1], alias.Addr()}} {
+			storetest.Refused(t, s.URLVia(hosts...), anylock.ErrInvalid, "")
+		}
+	})
+
+	t.Run("a silent server is not waited for", func(t *testing.T) {
+		// With this timeout, a call that waited for it would outlast the test.
+		c := storetest.Open(t, s.URL(), anylock.WithTimeout(time.Hour))
+		storetest.Must(t, s.Nodes[0].Pause())
+		defer s.Nodes[0].Resume()
+		ctx := storetest.Within(t)
+		for range 1000 { // and so would these, if each gave it a moment
+			lease, err := c.Lock(ctx, "silent")
+			storetest.Must(t, errors.Join(err, c.Unlock(ctx, lease)))
+		}
+	})
+
+	t.Run("tokens rise when one server's counter is ahead", func(t *testing.T) {
+		c := storetest.Open(t, s.URL(), anylock.WithNamespace("ahead"))
+		clients[0].Set(ctx, "ahead:=seq", time.Now().Add(time.Hour).UnixMicro(), 0)
+		var last int64
+		for _, absent := range []*servers.Node{s.Nodes[2], s.Nodes[0], s.Nodes[1]} {
+			storetest.Must(t, absent.Pause())
+			lease, err := c.Lock(storetest.Within(t), "x")
+			storetest.Must(t, errors.Join(err, c.Unlock(ctx, lease), absent.Resume()))
+			if lease.Token() <= last {
+				t.Errorf("token %d came after %d", lease.Token(), last)
+			}
+			last = lease.Token()
+		}
+	})
+
+	t.Run("majorities do not admit too many permits", func(t *testing.T) {
+		closed := servers.Addresses(t, 1)[0]
+		for i := range addrs { // each client reaches a different two
+			hosts := strings.Replace(strings.Join(addrs, ","), addrs[i], closed, 1)
+			_, err := storetest.Open(t, s.URLVia(hosts)).TryLock(ctx, "permits", anylock.Permits(2))
+			if i < 2 {
+				storetest.Must(t, err)
+			} else {
+				storetest.Is(t, err, anylock.ErrLocked)
+			}
+		}
+	})
+}
+
+func TestMinUptimeKeepsExclusionOverAnEmptyRestart(t *testing.T) {
+	s := servers.Need(t, servers.RedLock, servers.Options{})
+	url := s.URL() + "?min_uptime=3s&ttl=3s"
+	a, b := storetest.Open(t, url), storetest.Open(t, url)
+	held := storetest.Lock(t, a, "x")
+	_, err := a.TryLock(t.Context(), "y", anylock.WithTTL(time.Minute))
+	storetest.Is(t, err, anylock.ErrInvalid)
+
+	wipe := storetest.Wipe("", s, storetest.Nodes(s.Nodes[:2]...))
+	storetest.Must(t, errors.Join(wipe.Inject(t.Context()), wipe.Heal(t.Context())))
+	storetest.Lock(t, b, "x")
+	storetest.Is(t, held.Err(), anylock.ErrLost)
+}

@@ -1,0 +1,203 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/inbox"
+	"github.com/anylock/anylock/internal/redisq"
+)
+
+var errTooFew = errors.New("the claim is on too few of the servers that answer")
+
+func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	return c.vote(ctx, claims, c.keys.Acquire, report)
+}
+
+func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	for i := range claims {
+		c.pushes.forget(claims[i].ID)
+	}
+	return c.vote(ctx, claims, c.keys.Check, report)
+}
+
+// A ballot is one round of votes on a batch of claims. Each server keeps its own
+// queue, and a grant there is a vote.
+type ballot struct {
+	*round[redisq.Reply]
+	claims []backend.Claim
+	floor  int64
+	mark   inbox.Mark
+	sent   time.Time
+}
+
+func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]backend.Claim, int64) *redisq.Call, report backend.Report[backend.Standing]) error {
+	b := ballot{claims: claims, mark: c.inbox.Mark(), sent: time.Now()}
+	b.round = c.propose(len(claims), func(floor int64) *redisq.Call {
+		b.floor = floor
+		return c.guard(build(claims, floor))
+	})
+	if err := b.await(ctx, settled(b.round, len(claims), votes)); err != nil {
+		return err
+	}
+	var lost, unsure []int
+	var winners []backend.Claim
+	for i, cl := range claims {
+		switch t := count(b.round, i); {
+		case c.minUptime > 0 && cl.TTL > c.minUptime:
+			report(i, backend.Standing{}, fmt.Errorf("%w: the TTL of %v is longer than min_uptime", backend.ErrInvalid, cl.TTL))
+		case t.votes < b.majority:
+			lost = append(lost, i)
+		case t.agree >= b.majority && !hasPermits(&cl):
+			report(i, backend.Standing{State: backend.Granted, Seq: t.seq, From: b.sent}, nil)
+		default:
+			cl.Seq = t.seq
+			unsure, winners = append(unsure, i), append(winners, cl)
+		}
+	}
+	if len(winners) > 0 {
+		confirmed, err := c.confirm(ctx, winners)
+		for j, i := range unsure {
+			switch {
+			case err != nil:
+				report(i, backend.Standing{}, err)
+			case confirmed[j]:
+				report(i, backend.Standing{State: backend.Granted, Seq: winners[j].Seq, From: b.sent}, nil)
+			default:
+				b.claims[i].Seq = winners[j].Seq // confirm has renumbered its votes
+				lost = append(lost, i)
+			}
+		}
+	}
+	c.concede(&b, lost, report)
+	return nil
+}
+
+func hasPermits(cl *backend.Claim) bool { return cl.Limit > 1 && cl.Limit < backend.Unlimited }
+
+// confirm writes each claim's Seq back to a majority, so that the next holder's
+// is higher. Majorities alone would admit too many permits, so it then counts the
+// others that may have one: of any that hold at once, the last to look sees all.
+func (c *conn) confirm(ctx context.Context, claims []backend.Claim) ([]bool, error) {
+	agreed := c.broadcast(c.guard(c.keys.Renew(claims, true)))
+	var names []string
+	for i := range claims {
+		if hasPermits(&claims[i]) {
+			names = append(names, claims[i].Name)
+		}
+	}
+	var seen *round[redisq.Reply]
+	if len(names) > 0 {
+		seen = c.broadcast(c.guard(c.keys.Inspect(names)))
+		if err := seen.await(ctx, func() bool { return !anyDoubt(seen, len(names)) }); err != nil {
+			return nil, err
+		}
+	}
+	if err := agreed.await(ctx, settled(agreed, len(claims), votes)); err != nil {
+		return nil, err
+	}
+	confirmed, j := make([]bool, len(claims)), 0
+	for i := range claims {
+		confirmed[i] = count(agreed, i).votes >= agreed.majority
+		if !hasPermits(&claims[i]) {
+			continue
+		}
+		others := 0
+		for _, s := range sightings(seen, j) {
+			if s.ID != claims[i].ID && s.votes+seen.unknown() >= seen.majority {
+				others++
+			}
+		}
+		confirmed[i], j = confirmed[i] && others < claims[i].Limit, j+1
+	}
+	return confirmed, nil
+}
+
+// concede answers for the claims without a majority. Each gives up its votes and
+// takes one ticket on all servers, so that split votes go to the earliest claim.
+func (c *conn) concede(b *ballot, lost []int, report backend.Report[backend.Standing]) {
+	tickets := map[int]int64{}
+	var gone []backend.Claim
+	for _, i := range lost {
+		cl, t := &b.claims[i], count(b.round, i)
+		switch {
+		case cl.NoWait:
+			gone = append(gone, *cl)
+		case t.present < b.majority:
+		default:
+			tickets[i] = b.ticket(i)
+			if cl.Ref == "" && cl.Limit == 1 && t.votes == 0 {
+				c.pushes.expect(cl.ID)
+			}
+		}
+	}
+	if len(gone) > 0 {
+		c.broadcast(c.keys.Release(gone, 0))
+	}
+	for _, a := range b.answers {
+		c.yield(b, tickets, a)
+	}
+	for _, i := range lost {
+		ticket, waits := tickets[i]
+		t, id, mark := count(b.round, i), b.claims[i].ID, b.mark
+		renewed := b.claims[i].Since.Add(b.claims[i].TTL / 10) // no sooner
+		switch {
+		case !waits && !b.claims[i].NoWait && t.present+b.pending >= b.majority:
+			report(i, backend.Standing{}, errTooFew)
+			continue
+		case !waits:
+			report(i, backend.Standing{}, nil)
+			continue
+		case t.votes > 0: // it may be given them again, and then be in an earlier claim's way
+			t.patience = min(t.patience, 20*time.Millisecond+time.Since(b.claims[i].Since)/16, 250*time.Millisecond)
+		}
+		report(i, backend.Standing{State: backend.Waiting, Ref: strconv.FormatInt(ticket, 10), From: b.sent,
+			Wait: func(ctx context.Context) (int64, error) {
+				seq := c.inbox.Wait(ctx, id, mark, t.patience)
+				if time.Now().After(renewed) { // perhaps on other servers than the voters
+					seq = 0
+				}
+				return seq, nil
+			}}, nil)
+	}
+	if len(tickets) > 0 && b.pending > 0 {
+		go func() {
+			for range b.pending {
+				if a := <-b.inbox; a.err == nil {
+					c.yield(b, tickets, a)
+				}
+			}
+		}()
+	}
+}
+
+// ticket is the highest that the first majority gave a claim, which puts it behind all
+// that were queued before. It never changes: a slow server may have put it behind later ones.
+func (b *ballot) ticket(i int) int64 {
+	if own, err := strconv.ParseInt(b.claims[i].Ref, 10, 64); err == nil {
+		return own
+	}
+	ticket := b.floor
+	for _, a := range b.answers[:b.majority] {
+		ticket = max(ticket, a.value.Place(i).Ticket)
+	}
+	return ticket
+}
+
+// yield acts on one server's answer. A later Check renumbers a vote, so a yield
+// that comes late cannot take away one that has been counted.
+func (c *conn) yield(b *ballot, tickets map[int]int64, a answer[redisq.Reply]) {
+	for i, ticket := range tickets {
+		cl, p := &b.claims[i], a.value.Place(i)
+		if p.Ticket > 0 {
+			c.pushes.noteQueued(cl.ID, a.node)
+		}
+		if p.Seq > 0 || p.Present() && p.Ticket != ticket {
+			c.nodes[a.node].ordered.send(c.keys.Yield(cl, ticket, max(p.Seq, cl.Seq)), func(redisq.Reply, error) {})
+		}
+	}
+}

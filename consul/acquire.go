@@ -1,0 +1,195 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/queue"
+	"github.com/anylock/anylock/internal/sessions"
+)
+
+// contention remembers the names on which a claim lately had to wait. The next
+// claim on one joins the queue without first trying the main key.
+type contention struct {
+	mu    sync.Mutex
+	names map[string]bool
+}
+
+func (h *contention) has(name string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.names[name]
+}
+
+func (h *contention) note(name string, contended bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !contended {
+		delete(h.names, name)
+		return
+	}
+	if h.names == nil || len(h.names) >= 256 {
+		h.names = map[string]bool{}
+	}
+	h.names[name] = true
+}
+
+func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	return c.pool.Acquire(ctx, claims, report, c.enqueue)
+}
+
+func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	// A transaction cannot require a folder to be empty. So an exclusive claim takes
+	// the main key, and gives it back if it finds that others were queued.
+	tries := make([]*part, len(claims))
+	for i := range claims {
+		if cl := &claims[i]; cl.Limit == 1 && (cl.NoWait || !c.contention.has(cl.Name)) {
+			tries[i] = newPart(api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.main(cl.Name)},
+				c.lockMain(cl, session, 0), api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(cl.Name)})
+		}
+	}
+	c.commit(ctx, tries...)
+	names, views := queue.Names(claims), make([]view, len(claims))
+	c.readMains(ctx, names, views, func(i int) bool { return claims[i].NoWait && tries[i] != nil && tries[i].refused })
+
+	joins, reported := make([]*part, len(claims)), false
+	for i, try := range tries {
+		cl := &claims[i]
+		var ops []api.KVTxnOp
+		switch {
+		case try != nil && errors.Is(try.err, sessions.ErrGone) && !reported:
+			return try.err
+		case try != nil && try.err != nil:
+			reported = true
+			report(i, backend.Standing{}, try.err)
+			continue
+		case views[i].held():
+			reported = true
+			report(i, backend.Standing{}, nil)
+			continue
+		case try != nil && try.done():
+			main := try.found[c.main(cl.Name)]
+			if len(try.trees[c.dir(cl.Name)]) == 0 {
+				reported = true
+				report(i, backend.Standing{State: backend.Granted, Seq: int64(main.CreateIndex), Ref: ref{inMain, main.ModifyIndex}.String()}, nil)
+				continue
+			}
+			ops = append(ops, api.KVTxnOp{Verb: api.KVDeleteCAS, Key: main.Key, Index: main.ModifyIndex})
+		}
+		joins[i] = newPart(append(ops, api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.queued(cl)},
+			c.lockQueued(cl, session), api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(cl.Name)})...)
+	}
+	c.commit(ctx, joins...)
+
+	var queued []backend.Claim
+	var positions []int
+	views = views[:0]
+	for i, join := range joins {
+		if join == nil {
+			continue
+		}
+		if errors.Is(join.err, sessions.ErrGone) && !reported {
+			return join.err
+		}
+		if join.refused {
+			join.err = errors.New("the claim's keys changed as it was made")
+		}
+		queued, positions = append(queued, claims[i]), append(positions, i)
+		views = append(views, view{queued: join.trees[c.dir(claims[i].Name)], err: join.err})
+	}
+	c.settle(ctx, queued, views, func(*backend.Claim) string { return session }, func(j int, s backend.Standing, err error) {
+		c.contention.note(queued[j].Name, s.State == backend.Waiting)
+		report(positions[j], s, err)
+	})
+	return nil
+}
+
+func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	// A claim at the head that has been woken most likely finds the main key free.
+	moves := make([]*part, len(claims))
+	for i := range claims {
+		if r := refOf(&claims[i]); r.place == atHead {
+			moves[i] = c.promote(&claims[i], c.pool.SessionOf(&claims[i]), int64(r.index), nil)
+		}
+	}
+	c.commit(ctx, moves...)
+	var rest []backend.Claim
+	var positions []int
+	for i, move := range moves {
+		if move != nil && move.done() {
+			report(i, c.promoted(&claims[i], move, int64(refOf(&claims[i]).index)), nil)
+		} else {
+			rest, positions = append(rest, claims[i]), append(positions, i)
+		}
+	}
+	c.settle(ctx, rest, c.readQueues(ctx, queue.Names(rest)), c.pool.SessionOf,
+		func(j int, s backend.Standing, err error) { report(positions[j], s, err) })
+	return nil
+}
+
+// promote moves a claim to the main key. free is that key, if api.Lock has left it.
+func (c *conn) promote(cl *backend.Claim, session string, seq int64, free *api.KVPair) *part {
+	vacant := api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.main(cl.Name)}
+	if free != nil {
+		vacant = api.KVTxnOp{Verb: api.KVCheckIndex, Key: free.Key, Index: free.ModifyIndex}
+	}
+	return newPart(api.KVTxnOp{Verb: api.KVCheckIndex, Key: c.queued(cl), Index: uint64(seq)}, vacant,
+		c.lockMain(cl, session, seq), api.KVTxnOp{Verb: api.KVDelete, Key: c.queued(cl)})
+}
+
+func (c *conn) promoted(cl *backend.Claim, move *part, seq int64) backend.Standing {
+	return backend.Standing{State: backend.Granted, Seq: seq, Ref: ref{inMain, move.found[c.main(cl.Name)].ModifyIndex}.String()}
+}
+
+// settle reports where claims stand, given their folders, and promotes those that
+// can be.
+func (c *conn) settle(ctx context.Context, claims []backend.Claim, views []view, session func(*backend.Claim) string, report backend.Report[backend.Standing]) {
+	c.readMains(ctx, queue.Names(claims), views, func(i int) bool {
+		entries, _ := views[i].entries()
+		return queue.Standing(entries, queue.Index(entries, claims[i].ID)).State != backend.Waiting
+	})
+	moves, seqs := make([]*part, len(claims)), make([]int64, len(claims))
+	for i, v := range views {
+		cl := &claims[i]
+		entries, keys := v.entries()
+		at := queue.Index(entries, cl.ID)
+		s := queue.Standing(entries, at)
+		switch {
+		case v.err != nil || s.State == backend.Absent:
+			s = backend.Standing{}
+		case keys[cl.ID] == v.main: // by a promotion whose reply was lost
+			s = backend.Standing{State: backend.Granted, Seq: entries[at].Seq, Ref: ref{inMain, v.main.ModifyIndex}.String()}
+		case s.State == backend.Waiting:
+			var blockers []*api.KVPair
+			for _, j := range queue.Blockers(entries, at) {
+				blockers = append(blockers, keys[entries[j].ID])
+			}
+			s = c.waiting(cl, entries[at].Seq, cl.Limit == 1 && at == 1 && blockers[0] == v.main, blockers)
+		case cl.Limit > 1:
+			s.Ref = ref{inQueue, uint64(s.Seq)}.String()
+		case v.held(): // by a later claim, which is about to give it back
+			s = c.waiting(cl, s.Seq, true, []*api.KVPair{v.main})
+		default:
+			moves[i], seqs[i] = c.promote(cl, session(cl), s.Seq, v.main), s.Seq
+			continue
+		}
+		report(i, s, v.err)
+	}
+	c.commit(ctx, moves...)
+	for i, move := range moves {
+		switch {
+		case move == nil:
+		case move.done():
+			report(i, c.promoted(&claims[i], move, seqs[i]), nil)
+		case move.err == nil || errors.Is(move.err, sessions.ErrGone):
+			// Someone was quicker, or the key has a lock delay, whose end wakes nobody.
+			report(i, backend.Standing{State: backend.Waiting, Ref: ref{inQueue, uint64(seqs[i])}.String()}, nil)
+		default:
+			report(i, backend.Standing{}, move.err)
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package consul_test
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/consul"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/storetest"
+)
+
+func direct(t *testing.T, s *servers.Store) *api.Client {
+	config := &api.Config{Address: s.Nodes[0].Addr, Token: s.Password}
+	if s.CA != "" {
+		config.Scheme, config.TLSConfig = "https", api.TLSConfig{CAFile: s.CA, CertFile: s.Cert, KeyFile: s.Key}
+	}
+	c, err := api.NewClient(config)
+	storetest.Must(t, err)
+	return c
+}
+
+// The least rights are in docs/backends/consul.md.
+const (
+	keyRights     = `key_prefix "anylock/" { policy = "write" }`
+	sessionRights = `session_prefix "" { policy = "write" }`
+)
+
+func TestSecure(t *testing.T) {
+	s := servers.Need(t, servers.Consul, servers.Options{TLS: true, Auth: true})
+	acl := direct(t, s).ACL()
+	with := func(name, rules string) string {
+		policy, _, err := acl.PolicyCreate(&api.ACLPolicy{Name: name, Rules: rules}, nil)
+		storetest.Must(t, err)
+		token, _, err := acl.TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
+		storetest.Must(t, err)
+		return storetest.As(s, "", token.SecretID)
+	}
+	storetest.Secure(t, s, with("least", keyRights+"\n"+sessionRights))
+	storetest.Refused(t, with("no-sessions", keyRights), anylock.ErrDenied, "")
+	storetest.Refused(t, with("read-only", strings.Replace(keyRights, "write", "read", 1)+"\n"+sessionRights), anylock.ErrDenied, "")
+
+	t.Run("from the environment", func(t *testing.T) {
+		for name, value := range map[string]string{"HTTP_ADDR": "https://" + s.Nodes[0].Addr, "HTTP_TOKEN": s.Password,
+			"CACERT": s.CA, "CLIENT_CERT": s.Cert, "CLIENT_KEY": s.Key} {
+			t.Setenv("CONSUL_"+name, value)
+		}
+		storetest.Lock(t, storetest.Open(t, "consul://"), "x")
+	})
+}
+
+func TestOneServer(t *testing.T) {
+	s := servers.Need(t, servers.Consul, servers.Options{})
+	raw := direct(t, s)
+	run := func(name string, test func(*testing.T)) {
+		raw.KV().DeleteTree("anylock/", nil)
+		t.Run(name, test)
+	}
+	run("a user's client", func(t *testing.T) { storetest.Exercise(t, storetest.Over(t, consul.New(raw))) })
+	run("excludes api.Lock", func(t *testing.T) {
+		storetest.Excludes(t, storetest.Open(t, s.URL()), func() (func() error, error) {
+			l, err := raw.LockKey("anylock/x")
+			if err == nil {
+				_, err = l.Lock(nil)
+			}
+			return l.Unlock, err
+		})
+	})
+	run("a destroyed session is replaced", func(t *testing.T) {
+		c := storetest.Open(t, s.URL()+"?ttl=4")
+		held := storetest.Lock(t, c, "x")
+		kv, _, err := raw.KV().Get("anylock/x", nil)
+		storetest.Must(t, err)
+		raw.Session().Destroy(kv.Session, nil)
+		_, err = c.TryLock(t.Context(), "x", anylock.Fair())
+		storetest.Must(t, err)
+		<-held.Context().Done()
+		storetest.Is(t, held.Err(), anylock.ErrLost)
+	})
+	run("more waits than the agent takes connections", func(t *testing.T) {
+		a, b := storetest.Open(t, s.URL()+"?timeout=20"), storetest.Open(t, s.URL()+"?timeout=20")
+		var held []*anylock.Lease
+		var waiters []func() *anylock.Lease
+		for i := range 300 {
+			held, waiters = append(held, storetest.Lock(t, a, strconv.Itoa(i))), append(waiters, storetest.Begin(t, b, strconv.Itoa(i)))
+		}
+		storetest.Queue(t, b, "299", 1)
+		for _, lease := range held {
+			storetest.Must(t, a.Unlock(t.Context(), lease))
+		}
+		for _, waiter := range waiters {
+			waiter()
+		}
+	})
+	run("layout", func(t *testing.T) {
+		session, _, err := raw.Session().CreateNoChecks(nil, nil)
+		storetest.Must(t, err)
+		storetest.Layout(t, s.URL(), func() (records [][]string) {
+			all, _, err := raw.KV().List("anylock/", nil)
+			storetest.Must(t, err)
+			for _, kv := range all {
+				records = append(records, []string{kv.Key, strconv.FormatBool(kv.Session != ""), strconv.FormatUint(kv.Flags, 16), string(kv.Value)})
+			}
+			return records
+		}, func(f []string) {
+			kv := &api.KVPair{Key: f[0], Value: []byte(f[3]), Session: session}
+			if kv.Flags, err = strconv.ParseUint(f[2], 16, 64); f[1] == "true" {
+				_, _, err = raw.KV().Acquire(kv, nil)
+			} else {
+				_, err = raw.KV().Put(kv, nil)
+			}
+			storetest.Must(t, err)
+		})
+	})
+}

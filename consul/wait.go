@@ -1,0 +1,64 @@
+package consul
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/pace"
+)
+
+// longestWatch bounds the harm of a blocking query on an agent that has frozen.
+const longestWatch = 10 * time.Second
+
+// waiting is the standing of a claim that waits for one of blockers to change.
+func (c *conn) waiting(cl *backend.Claim, seq int64, head bool, blockers []*api.KVPair) backend.Standing {
+	r, dir, since := ref{inQueue, uint64(seq)}, c.dir(cl.Name), cl.Since
+	if head {
+		r.place = atHead
+	}
+	return backend.Standing{State: backend.Waiting, Ref: r.String(), Wait: func(ctx context.Context) (int64, error) {
+		if !c.watches.TryAcquire(1) {
+			pace.Sleep(ctx, pace.Align(min(max(time.Since(since)/4, 10*time.Millisecond), 2*time.Second)), nil)
+			return 0, nil
+		}
+		defer c.watches.Release(1)
+		ctx, cancel := context.WithTimeout(ctx, longestWatch)
+		defer cancel()
+		if len(blockers) == 1 {
+			return 0, c.awaitChange(ctx, blockers[0])
+		}
+		return 0, c.awaitDelete(ctx, dir, blockers)
+	}}
+}
+
+// A wake-up decides nothing, so any server may give it.
+func blockAt(ctx context.Context, index uint64) *api.QueryOptions {
+	return (&api.QueryOptions{WaitIndex: index, WaitTime: longestWatch, AllowStale: true}).WithContext(ctx)
+}
+
+func (c *conn) awaitChange(ctx context.Context, kv *api.KVPair) error {
+	_, _, err := c.client.KV().Get(kv.Key, blockAt(ctx, kv.ModifyIndex))
+	return err
+}
+
+func (c *conn) awaitDelete(ctx context.Context, dir string, blockers []*api.KVPair) error {
+	for index := blockers[len(blockers)-1].ModifyIndex; ; {
+		now, meta, err := c.client.KV().List(dir, blockAt(ctx, index))
+		if err != nil || meta.LastIndex <= index {
+			return err
+		}
+		made := map[string]uint64{} // a later claim may have a blocker's key
+		for _, kv := range now {
+			made[kv.Key] = kv.CreateIndex
+		}
+		for _, kv := range blockers {
+			if made[kv.Key] != kv.CreateIndex {
+				return nil
+			}
+		}
+		index = meta.LastIndex
+	}
+}

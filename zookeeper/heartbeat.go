@@ -1,0 +1,37 @@
+package zookeeper
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock/internal/pace"
+)
+
+const beatsPerTTL = 40
+
+// A heartbeat is a cheap read, sent often while the client has claims. A write through
+// a follower shows that the session lives, but only the follower's next report, within
+// half a tick, restarts its timer. If the follower dies first, the leader counts from
+// the request before, so that must be recent.
+type heartbeat struct {
+	pace.Chore
+	until atomic.Pointer[time.Time]
+}
+
+// keepUp says whether it was beating already.
+func (h *heartbeat) keepUp(ttl time.Duration) bool {
+	last := h.until.Swap(new(time.Now().Add(ttl / 2)))
+	h.Within(ttl / beatsPerTTL)
+	return last != nil && time.Now().Before(*last)
+}
+
+func (c *conn) beat(ctx context.Context) time.Duration {
+	if time.Now().After(*c.heartbeat.until.Load()) {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.settings.Timeout)
+	defer cancel()
+	_ = c.Ping(ctx) // a renewal finds out what is wrong
+	return max(c.ttl()/beatsPerTTL, time.Millisecond)
+}

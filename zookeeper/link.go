@@ -1,0 +1,228 @@
+package zookeeper
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/pace"
+)
+
+// A link is a zk.Conn, with the dialer and the list of hosts that it is given.
+type link struct {
+	config   Config
+	patience time.Duration // for a server to accept a session
+	client   *zk.Conn
+	ctx      context.Context
+	cancel   context.CancelFunc
+	timeout  atomic.Int64 // of the session, as the server set it
+	reads    atomic.Int64
+
+	loggingIn sync.Mutex
+	loggedIn  atomic.Bool
+
+	// Only the client's own goroutine uses these.
+	servers  []string
+	turn     int
+	failures int
+
+	mu      sync.Mutex
+	socket  net.Conn
+	ready   chan struct{} // closed while there is a session
+	downAt  time.Time     // zero while there is
+	failure error         // of the last connection
+}
+
+func dial(config Config, s backend.Settings) (*link, error) {
+	l := &link{config: config, patience: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), ready: make(chan struct{}), downAt: time.Now()}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	var err error
+	l.client, _, err = zk.Connect(config.Servers, s.TTL, zk.WithHostProvider(l), zk.WithDialer(l.dial),
+		zk.WithEventCallback(l.observe), zk.WithLogger(silent{}), zk.WithLogInfo(false))
+	if err != nil {
+		l.cancel()
+		return nil, err
+	}
+	return l, nil
+}
+
+type silent struct{}
+
+func (silent) Printf(string, ...any) {}
+
+// Init, Len, Next and Connected make a zk.HostProvider that resolves names at each
+// dial, and does not sleep for a second after each pass over the servers.
+func (l *link) Init(servers []string) error {
+	l.servers = servers
+	return nil
+}
+
+func (l *link) Len() int   { return len(l.servers) }
+func (l *link) Connected() { l.failures = 0 }
+
+func (l *link) Next() (server string, pause bool) {
+	if l.failures >= len(l.servers) {
+		pace.Sleep(l.ctx, pace.Backoff(l.failures/len(l.servers)+2), nil)
+	}
+	l.failures++
+	l.turn++
+	// The client looks whether it has been closed only when it pauses.
+	return l.servers[l.turn%len(l.servers)], l.ctx.Err() != nil
+}
+
+func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, l.patience)
+	defer cancel()
+	raw, err := l.config.Dial(ctx, network, address)
+	if err != nil {
+		return nil, l.fail(err)
+	}
+	l.mu.Lock()
+	l.socket = raw
+	l.mu.Unlock()
+	conn := raw
+	if config := l.config.TLS; config != nil {
+		if config = config.Clone(); config.ServerName == "" {
+			config.ServerName, _, _ = net.SplitHostPort(address)
+		}
+		secure := tls.Client(raw, config)
+		conn, err = secure, secure.HandshakeContext(ctx)
+	}
+	if err = errors.Join(err, l.ctx.Err()); err != nil {
+		_ = raw.Close()
+		return nil, l.fail(err)
+	}
+	return &socket{Conn: conn, link: l}, nil
+}
+
+func (l *link) fail(err error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.failure = err
+	return err
+}
+
+// A socket reads the session timeout from the server's first message.
+type socket struct {
+	net.Conn
+	link *link
+	head []byte // its length, the protocol's version, and the timeout in ms
+}
+
+const headSize = 12
+
+func (s *socket) Read(p []byte) (int, error) {
+	if len(s.head) == headSize {
+		s.link.reads.Add(1)
+		return s.Conn.Read(p)
+	}
+	// The client would wait for nearly seven session timeouts.
+	_ = s.SetReadDeadline(time.Now().Add(s.link.patience))
+	n, err := s.Conn.Read(p)
+	if errors.Is(err, io.EOF) {
+		_ = s.link.fail(fmt.Errorf("%v closed the connection before it gave a session", s.RemoteAddr()))
+	} else if err != nil {
+		_ = s.link.fail(err)
+	}
+	if s.head = append(s.head, p[:min(n, headSize-len(s.head))]...); len(s.head) == headSize {
+		if ms := int32(binary.BigEndian.Uint32(s.head[8:])); ms > 0 { // 0 says that the session has expired
+			s.link.timeout.Store(int64(ms) * int64(time.Millisecond))
+		}
+	}
+	return n, err
+}
+
+func (l *link) observe(e zk.Event) {
+	if e.Type != zk.EventSession {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch up := e.State == zk.StateHasSession; {
+	case up && !l.downAt.IsZero():
+		l.downAt, l.failure = time.Time{}, nil
+		close(l.ready)
+	case !up && l.downAt.IsZero():
+		l.downAt, l.ready = time.Now(), make(chan struct{})
+	}
+	if e.State == zk.StateExpired { // the client leaves that socket open
+		_ = l.socket.Close()
+	}
+}
+
+// await waits for a session.
+func (l *link) await(ctx context.Context) error {
+	l.mu.Lock()
+	ready := l.ready
+	l.mu.Unlock()
+	select {
+	case <-ready:
+		return ctx.Err()
+	case <-l.ctx.Done():
+		return zk.ErrClosing
+	case <-ctx.Done():
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failure != nil {
+		return l.failure
+	}
+	return ctx.Err()
+}
+
+func (l *link) hopeless() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	timeout := time.Duration(l.timeout.Load())
+	return timeout > 0 && !l.downAt.IsZero() && time.Since(l.downAt) > 3*timeout
+}
+
+// logIn gives the client its credentials, which it then sends on each connection.
+func (l *link) logIn() error {
+	if l.config.User == "" || l.loggedIn.Load() {
+		return nil
+	}
+	l.loggingIn.Lock()
+	defer l.loggingIn.Unlock()
+	if l.loggedIn.Load() {
+		return nil
+	}
+	err := l.client.AddAuth("digest", []byte(l.config.User+":"+l.config.Password))
+	l.loggedIn.Store(err == nil)
+	return err
+}
+
+// hangUp makes the client move its session to the next server.
+func (l *link) hangUp() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.socket != nil {
+		_ = l.socket.Close()
+	}
+}
+
+func (l *link) close(ctx context.Context) {
+	l.cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		l.client.Close()
+	}()
+	if l.client.State() == zk.StateHasSession {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+	l.hangUp()
+}

@@ -1,0 +1,122 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/layout"
+)
+
+// Results are persistent znodes, since those with a TTL need a server setting.
+
+// now is the leader's time as of the last acquire, which comes before every
+// Remember and every Recall that matters. It errs early.
+func (c *conn) now() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
+
+func (c *conn) resultPath(escaped string) string {
+	return c.root + "/" + layout.Results + "/" + escaped
+}
+
+func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
+	acl, err := c.rights(ctx)
+	if err != nil {
+		return false, err
+	}
+	const margin = 250 * time.Millisecond // for what now errs by
+	escaped, expires := layout.Plain.Escape(cl.Name), c.now().Add(keep+margin)
+	bucket, data := layout.Bucket(expires, keep), layout.Result(result, expires)
+	c.expirer.Within(min(layout.Due(bucket, c.now()), time.Minute))
+	entry := c.root + "/" + layout.Expiries + "/" + bucket
+	for replace, listed := false, false; ; {
+		ops := []any{exists(c.path(&cl)), &zk.CreateRequest{Path: c.resultPath(escaped), Data: data, Acl: acl}}
+		if replace {
+			ops[1] = &zk.SetDataRequest{Path: c.resultPath(escaped), Data: data, Version: -1}
+		}
+		if !listed {
+			ops = append(ops, &zk.CreateRequest{Path: entry + "/" + escaped, Acl: acl})
+		}
+		_, failed, err := c.multi(ctx, ops...)
+		missing, there := errors.Is(err, zk.ErrNoNode), errors.Is(err, zk.ErrNodeExists)
+		switch {
+		case failed <= 0 || !missing && !there:
+			return err == nil, ignore(err, zk.ErrNoNode)
+		case failed == 1 && (there || replace):
+			replace, err = !replace, nil
+		case failed == 1:
+			err = c.makePath(ctx, c.root+"/"+layout.Results, acl)
+		case there:
+			listed, err = true, nil
+		default:
+			err = c.makePath(ctx, entry, acl)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+}
+
+func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
+	if c.skew.Load() != 0 { // it has seen the leader's clock
+		c.expirer.Start()
+	}
+	if err := c.sync(ctx); err != nil {
+		return nil, false, err
+	}
+	n, err := c.get(ctx, c.resultPath(layout.Plain.Escape(name)))
+	if n.stat == nil {
+		return nil, false, err
+	}
+	result, expires, err := layout.ParseResult(n.data)
+	if err != nil || c.now().After(expires) {
+		return nil, false, err
+	}
+	return result, true, nil
+}
+
+// expire removes the results in the buckets that are due.
+func (c *conn) expire(ctx context.Context) time.Duration {
+	top := c.root + "/" + layout.Expiries
+	buckets, err := c.children(ctx, top)
+	slices.Sort(buckets)
+	for _, bucket := range buckets {
+		if due := layout.Due(bucket, c.now()); due > 0 {
+			return min(due, time.Minute)
+		}
+		if err = c.expireBucket(ctx, top+"/"+bucket); err != nil {
+			break
+		}
+	}
+	if err != nil {
+		return time.Minute
+	}
+	return 0
+}
+
+// expireBucket leaves a result that has been replaced, which has another entry.
+func (c *conn) expireBucket(ctx context.Context, bucket string) error {
+	entries, err := c.children(ctx, bucket)
+	if err == nil {
+		err = each(len(entries), func(i int) error {
+			n, err := c.get(ctx, c.resultPath(entries[i]))
+			// Removing the entry in the same step keeps a slow sweeper from taking a
+			// new result, whose version starts again, for the one that it read.
+			ops := []any{&zk.DeleteRequest{Path: bucket + "/" + entries[i], Version: -1}}
+			if _, expires, unreadable := layout.ParseResult(n.data); unreadable == nil && c.now().After(expires) {
+				ops = append(ops, &zk.DeleteRequest{Path: c.resultPath(entries[i]), Version: n.stat.Version})
+			}
+			if err == nil {
+				_, _, err = c.multi(ctx, ops...)
+			}
+			return ignore(err, zk.ErrNoNode)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return ignore(c.delete(ctx, bucket, -1), zk.ErrNoNode)
+}

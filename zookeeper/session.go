@@ -1,0 +1,209 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// maxInFlight bounds the goroutines that wait for the server.
+const maxInFlight = 512
+
+// A session gives contexts to a client that has none.
+type session struct {
+	config   Config
+	settings backend.Settings
+	inFlight *semaphore.Weighted
+	// abandoned counts the creates that may still happen, though their callers have gone.
+	abandoned atomic.Int32
+
+	mu     sync.Mutex
+	link   *link // nil until the first request
+	closed bool
+}
+
+func newSession(config Config, s backend.Settings) *session {
+	return &session{config: config, settings: s, inFlight: semaphore.NewWeighted(maxInFlight)}
+}
+
+// current returns the link. It replaces one that has been down for longer than its
+// session could live: a restored ensemble would refuse that one for ever.
+func (s *session) current() (*link, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, zk.ErrClosing
+	}
+	if s.link != nil && s.link.hopeless() {
+		go s.link.close(context.Background())
+		s.link = nil
+	}
+	var err error
+	if s.link == nil {
+		s.link, err = dial(s.config, s.settings)
+	}
+	return s.link, err
+}
+
+// ttl is the session timeout, once a request has succeeded.
+func (s *session) ttl() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.link == nil {
+		return 0
+	}
+	return time.Duration(s.link.timeout.Load())
+}
+
+func call[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)) (T, error) {
+	return callOr(ctx, s, do, nil)
+}
+
+// callOr makes a request once there is a connection. If ctx ends first, it gives
+// abandon a channel that is closed when the request can have no more effect.
+func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error), abandon func(done <-chan struct{})) (T, error) {
+	var value, none T
+	l, err := s.current()
+	if err == nil {
+		err = l.await(ctx)
+	}
+	if err == nil {
+		err = s.inFlight.Acquire(ctx, 1)
+	}
+	if err != nil {
+		return none, err
+	}
+	heard, start, done := l.reads.Load(), time.Now(), make(chan struct{})
+	go func() {
+		defer s.inFlight.Release(1)
+		defer close(done)
+		if err = l.logIn(); err == nil {
+			value, err = do(l.client)
+		}
+	}()
+	select {
+	case <-done:
+		return value, err
+	case <-ctx.Done():
+	}
+	if abandon != nil {
+		abandon(done)
+	}
+	// The client would wait two thirds of the session timeout to try another server.
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && l.reads.Load() == heard && time.Since(start) > s.settings.Timeout/2 {
+		l.hangUp()
+	}
+	return none, ctx.Err()
+}
+
+// each makes n requests at once, which the server can commit together.
+func each(n int, do func(i int) error) error {
+	if n == 1 {
+		return do(0)
+	}
+	errs := make([]error, n)
+	var wg sync.WaitGroup
+	var next atomic.Int64
+	for range min(n, 64) {
+		wg.Go(func() {
+			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
+				errs[i] = do(int(i))
+			}
+		})
+	}
+	wg.Wait()
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ignore turns the listed errors into nil.
+func ignore(err error, harmless ...error) error {
+	for _, h := range harmless {
+		if errors.Is(err, h) {
+			return nil
+		}
+	}
+	return err
+}
+
+type node struct {
+	data []byte
+	stat *zk.Stat // nil if it does not exist
+}
+
+func (s *session) get(ctx context.Context, path string) (node, error) {
+	n, err := call(ctx, s, func(z *zk.Conn) (n node, err error) {
+		n.data, n.stat, err = z.Get(path)
+		return n, err
+	})
+	if err != nil {
+		return node{}, ignore(err, zk.ErrNoNode)
+	}
+	return n, nil
+}
+
+func (s *session) children(ctx context.Context, path string) ([]string, error) {
+	children, err := call(ctx, s, func(z *zk.Conn) ([]string, error) {
+		children, _, err := z.Children(path)
+		return children, err
+	})
+	return children, ignore(err, zk.ErrNoNode)
+}
+
+// sync makes the reads that follow see what had been written through any server.
+func (s *session) sync(ctx context.Context) error {
+	_, err := call(ctx, s, func(z *zk.Conn) (string, error) { return z.Sync("/") })
+	return err
+}
+
+func (s *session) delete(ctx context.Context, path string, version int32) error {
+	_, err := call(ctx, s, func(z *zk.Conn) (struct{}, error) { return struct{}{}, z.Delete(path, version) })
+	return err
+}
+
+// multi runs a transaction. If an operation fails, it returns that one's position.
+// The client types the operations as any.
+func (s *session) multi(ctx context.Context, ops ...any) (results []zk.MultiResponse, failed int, err error) {
+	var abandon func(<-chan struct{})
+	if _, creates := ops[0].(*zk.CreateRequest); creates {
+		abandon = func(done <-chan struct{}) {
+			s.abandoned.Add(1)
+			go func() {
+				<-done
+				s.abandoned.Add(-1)
+			}()
+		}
+	}
+	results, err = callOr(ctx, s, func(z *zk.Conn) ([]zk.MultiResponse, error) { return z.Multi(ops...) }, abandon)
+	for i, r := range results {
+		if r.Error != nil {
+			return nil, i, r.Error
+		}
+	}
+	if err == nil && len(results) != len(ops) {
+		err = fmt.Errorf("a transaction of %d operations has %d results", len(ops), len(results))
+	}
+	return results, -1, err
+}
+
+func (s *session) close(ctx context.Context) {
+	s.mu.Lock()
+	s.closed = true
+	l := s.link
+	s.mu.Unlock()
+	if l != nil {
+		l.close(ctx)
+	}
+}

@@ -1,0 +1,91 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// maxWatched is the most znodes that a claim watches one by one.
+const maxWatched = 16
+
+// watches lets waits share a watch. The client cannot take one back, so each wait
+// that timed out would otherwise leave its own behind.
+type watches struct {
+	mu     sync.Mutex
+	byPath map[string]context.Context // each ends when its watch fires
+}
+
+// watch returns a context that ends when a znode changes, or at once if it is gone.
+func (c *conn) watch(ctx context.Context, path string) (context.Context, error) {
+	w := &c.watches
+	w.mu.Lock()
+	fired := w.byPath[path]
+	w.mu.Unlock()
+	if fired != nil {
+		return fired, nil
+	}
+	return call(ctx, c.session, func(z *zk.Conn) (context.Context, error) {
+		// ExistsW would leave a watch for ever on a znode that is gone.
+		_, _, events, err := z.GetW(path)
+		if err != nil {
+			return nil, err
+		}
+		fired, fire := context.WithCancel(context.Background())
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.byPath[path] = fired
+		go func() {
+			<-events
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			delete(w.byPath, path)
+			fire()
+		}()
+		return fired, nil
+	})
+}
+
+// awaitChange returns when one of a lock's children may be gone.
+func (c *conn) awaitChange(ctx context.Context, dir string, blockers []string) error {
+	if len(blockers) > maxWatched {
+		return c.awaitChildren(ctx, dir, blockers)
+	}
+	ctx, wake := context.WithCancel(ctx)
+	defer wake()
+	for _, child := range blockers {
+		fired, err := c.watch(ctx, dir+"/"+child)
+		if errors.Is(err, zk.ErrNoNode) || ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		defer context.AfterFunc(fired, wake)()
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (c *conn) awaitChildren(ctx context.Context, dir string, blockers []string) error {
+	events, err := call(ctx, c.session, func(z *zk.Conn) (<-chan zk.Event, error) {
+		children, _, events, err := z.ChildrenW(dir)
+		slices.Sort(children)
+		for _, child := range blockers {
+			if _, there := slices.BinarySearch(children, child); !there {
+				return nil, err
+			}
+		}
+		return events, err
+	})
+	if events != nil {
+		select {
+		case <-events:
+		case <-ctx.Done():
+		}
+	}
+	return ignore(err, zk.ErrNoNode)
+}

@@ -1,0 +1,131 @@
+package zookeeper_test
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/zookeeper"
+)
+
+var anyone = zk.WorldACL(zk.PermAll)
+
+func direct(t *testing.T, s *servers.Store) *zk.Conn {
+	c, _, err := zk.Connect(s.Addrs(), time.Minute, zk.WithLogger(log.New(io.Discard, "", 0)),
+		zk.WithDialer(func(network, address string, _ time.Duration) (net.Conn, error) {
+			if s.TLS() == nil {
+				return net.Dial(network, address)
+			}
+			return tls.Dial(network, address, s.TLS())
+		}))
+	storetest.Must(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+func TestSecure(t *testing.T) {
+	s := servers.Need(t, servers.ZooKeeper, servers.Options{TLS: true, Auth: true})
+	raw := direct(t, s)
+	const least = zk.PermCreate | zk.PermDelete | zk.PermRead | zk.PermWrite
+	storetest.Must(t, errors.Join(
+		errOf(raw.Create("/anylock", nil, 0, zk.DigestACL(least, "least", "secret"))),
+		errOf(raw.SetACL("/", zk.WorldACL(zk.PermRead), -1))))
+	storetest.Secure(t, s, storetest.As(s, "least", "secret"))
+}
+
+func TestOneServer(t *testing.T) {
+	s := servers.Need(t, servers.ZooKeeper, servers.Options{})
+	raw, addr := direct(t, s), s.Nodes[0].Addr
+	t.Run("layout", func(t *testing.T) {
+		var walk func(path string) [][]string
+		walk = func(path string) [][]string {
+			data, stat, err := raw.Get(path)
+			children, _, _ := raw.Children(path)
+			if err != nil || strings.HasSuffix(path, "/=00ok") && !strings.Contains(path, "/=r/") && !strings.Contains(path, "/=x/") {
+				return nil // that lock is idle, and about to go
+			}
+			records := [][]string{{path, string(data)}}
+			if strings.Contains(path, "-lock-") && stat.EphemeralOwner == 0 {
+				t.Errorf("%s is not ephemeral", path)
+			}
+			for _, child := range children {
+				records = append(records, walk(path+"/"+child)...)
+			}
+			return records
+		}
+		storetest.Layout(t, s.URL(), func() [][]string { return walk("/anylock") }, func(f []string) {
+			var flags int32
+			if prefix, _, claim := strings.Cut(f[0], "-lock-"); claim {
+				f[0], flags = prefix+"-lock-", zk.FlagEphemeralSequential
+			}
+			storetest.Must(t, errOf(raw.Create(f[0], []byte(f[1]), flags, anyone)))
+		})
+	})
+	t.Run("a chroot, and a host that is down", func(t *testing.T) {
+		hosts := []string{servers.Addresses(t, 1)[0], addr}
+		storetest.Exercise(t, storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: hosts, Chroot: "/a/b"})))
+		if there, _, _ := raw.Exists("/a/b/anylock"); !there {
+			t.Error("the namespace is not under the chroot")
+		}
+	})
+	t.Run("an empty namespace leaves the server's own znode alone", func(t *testing.T) {
+		c := storetest.Open(t, s.URL()+"?namespace=")
+		storetest.Lock(t, c, "zookeeper")
+		storetest.Queue(t, c, "zookeeper", 0)
+	})
+	t.Run("the TTL is the server's", func(t *testing.T) {
+		if ttl := storetest.Lock(t, storetest.Open(t, s.URL()+"?ttl=1h"), "ttl").TTL(); ttl != 2*time.Minute {
+			t.Errorf("the TTL is %v, and the server's longest is 2m", ttl)
+		}
+	})
+	t.Run("excludes zk.Lock", func(t *testing.T) {
+		storetest.Excludes(t, storetest.Open(t, s.URL()), func() (func() error, error) {
+			l := zk.NewLock(raw, "/anylock/x", anyone)
+			return l.Unlock, l.Lock()
+		})
+	})
+	t.Run("order survives a sequence that wraps", func(t *testing.T) {
+		// To the next claim, a holder with a high sequence looks like one from before a wrap.
+		storetest.Must(t, errOf(raw.Create("/anylock/wrap", nil, 0, anyone)))
+		older, newer := "/anylock/wrap/_c_a-lock-2147483646", "/anylock/wrap/_c_b-lock--2147483648"
+		storetest.Must(t, errors.Join(errOf(raw.Create(older, nil, 0, anyone)), errOf(raw.Create(newer, nil, 0, anyone))))
+		c := storetest.Open(t, s.URL())
+		_, err := c.TryLockTimeout(t.Context(), "wrap", 200*time.Millisecond)
+		storetest.Is(t, err, anylock.ErrLocked)
+		if s := storetest.Queue(t, c, "wrap", 1); s.Holders[0].ID != "a" {
+			t.Errorf("the holder is %q", s.Holders[0].ID)
+		}
+	})
+	t.Run("waits that time out leave one watch", func(t *testing.T) {
+		a, b := storetest.Open(t, s.URL()), storetest.Open(t, s.URL())
+		storetest.Lock(t, a, "watched")
+		before := runtime.NumGoroutine()
+		for range 100 {
+			_, err := b.TryLockTimeout(t.Context(), "watched", 10*time.Millisecond)
+			storetest.Is(t, err, anylock.ErrLocked)
+		}
+		if grown := runtime.NumGoroutine() - before; grown > 20 { // each watch has one
+			t.Errorf("%d more goroutines", grown)
+		}
+	})
+	t.Run("a client recovers from a wiped ensemble", func(t *testing.T) {
+		c := storetest.Open(t, s.URL()+"?ttl=1")
+		storetest.Lock(t, c, "wiped")
+		wipe := storetest.Wipe("", s, storetest.Nodes(s.Nodes...))
+		storetest.Must(t, errors.Join(wipe.Inject(t.Context()), wipe.Heal(t.Context())))
+		storetest.Lock(t, c, "wiped")
+	})
+}

@@ -1,0 +1,50 @@
+//go:build unix
+
+package raft_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/anylock/anylock/conformance"
+)
+
+func (c *cluster) toLeader(name string, strike, mend func(*process) error) conformance.Fault {
+	var struck *process
+	return conformance.Fault{Name: name, Available: true,
+		Inject: func(ctx context.Context) (err error) {
+			if struck, err = c.leader(ctx); err != nil {
+				return err
+			}
+			return strike(struck)
+		},
+		Heal: func(ctx context.Context) error {
+			if struck == nil {
+				return nil
+			}
+			return errors.Join(mend(struck), c.whole(ctx))
+		}}
+}
+
+func (c *cluster) toAll(name string, strike, mend func(*process) error) conformance.Fault {
+	return conformance.Fault{Name: name,
+		Inject: func(context.Context) error { return c.each(strike) },
+		Heal:   func(ctx context.Context) error { return errors.Join(c.each(mend), c.whole(ctx)) }}
+}
+
+func TestConformance(t *testing.T) {
+	conformance.Run(t, func(t *testing.T) conformance.Store {
+		c := startCluster(t)
+		return conformance.Store{Name: "Raft", URL: c.url(), Addrs: c.addresses, Lateness: 100 * time.Millisecond,
+			Faults: []conformance.Fault{
+				c.toAll("server paused", (*process).pause, (*process).resume),
+				c.toAll("server restarted", (*process).kill, (*process).start),
+				c.toLeader("leader killed", (*process).kill, (*process).start),
+				c.toLeader("leader paused", (*process).pause, (*process).resume),
+				c.toLeader("leader cut off", c.isolate, c.reunite),
+				c.toLeader("leader restarted empty", (*process).wipe, (*process).start),
+			}}
+	})
+}

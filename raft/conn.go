@@ -1,0 +1,215 @@
+package raft
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dial"
+	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/pace"
+)
+
+// longestAwait bounds the delay of a waiter whose node has frozen or been cut off.
+const longestAwait = 4 * time.Second
+
+// A router finds a node that can serve a request.
+type router struct {
+	*network
+	local *Node // nil for a client only
+	hosts []string
+	turn  atomic.Int64
+}
+
+func newRouter(local *Node, hosts []string, w *network) *router {
+	return &router{network: w, local: local, hosts: hosts}
+}
+
+// send waits out an election, for as long as it is sure that nothing has been done.
+func (r *router) send(ctx context.Context, cmd command) (*reply, error) {
+	for failures := 0; ; failures++ {
+		answer := r.try(ctx, request{Command: cmd})
+		switch {
+		case answer.Invalid:
+			return nil, fmt.Errorf("%w: %s", backend.ErrInvalid, answer.Err)
+		case answer.Err == "" && cmd.Op < opJoin && len(answer.Answers) != len(cmd.Items):
+			return nil, errors.New("the reply does not match the request")
+		case answer.Err == "":
+			return answer, nil
+		case r.local == nil && failures >= len(r.hosts) && dial.RefusedCertificate(answer.Err):
+			return nil, errors.New(answer.Err)
+		case answer.Refused && failures >= len(r.hosts):
+			pace.Sleep(ctx, pace.Backoff(min(failures, 5)), nil)
+		}
+		if answer.Refused && ctx.Err() == nil {
+			continue
+		}
+		if r.local != nil {
+			if trouble := r.local.trouble.Load(); trouble != nil && *trouble != nil {
+				return nil, *trouble
+			}
+		}
+		return nil, errors.New(answer.Err)
+	}
+}
+
+func (r *router) try(ctx context.Context, req request) *reply {
+	if n := r.local; n != nil {
+		// A node that has been removed hears of no leader, but can still be a client.
+		if answer := n.handle(ctx, req); !answer.Refused || len(r.hosts) == 0 {
+			return answer
+		}
+	}
+	turn := r.turn.Load()
+	answer, err := r.call(ctx, r.hosts[turn%int64(len(r.hosts))], req)
+	if err != nil {
+		answer = failure(err)
+	}
+	if answer.Err != "" && !errors.Is(ctx.Err(), context.Canceled) {
+		r.turn.CompareAndSwap(turn, turn+1)
+	}
+	return answer
+}
+
+type conn struct {
+	*router
+	prefix  string
+	owned   *Node
+	opening atomic.Bool
+}
+
+func connect(r *router, s backend.Settings) *conn {
+	return &conn{router: r, prefix: s.Namespace + "\x00"}
+}
+
+func (*conn) Info() backend.Info   { return backend.Info{Name: "raft"} }
+func (*conn) Classify(error) error { return backend.ErrUnavailable }
+
+func (c *conn) Ping(ctx context.Context) error {
+	if c.opening.Swap(false) { // Open does not wait for the other nodes
+		return nil
+	}
+	_, err := c.send(ctx, command{Op: opTick})
+	return err
+}
+
+func (c *conn) item(cl *backend.Claim) item {
+	return item{Key: c.prefix + cl.Name, ID: cl.ID, Seq: cl.Seq}
+}
+
+func sendBatch[R any](ctx context.Context, c *conn, op op, claims []backend.Claim, report backend.Report[R], result func(item, answer) R) error {
+	items := make([]item, len(claims))
+	for i := range claims {
+		if items[i] = c.item(&claims[i]); op == opAcquire {
+			d := claims[i].Details
+			d.TTL += time.Millisecond - 1 // a record has whole ones
+			items[i].NoWait, items[i].Data = claims[i].NoWait, layout.Record(&d)
+		}
+	}
+	r, err := c.send(ctx, command{Op: op, Items: items})
+	if err != nil {
+		return err
+	}
+	for i, a := range r.Answers {
+		report(i, result(items[i], a), nil)
+	}
+	return nil
+}
+
+func (c *conn) one(ctx context.Context, op op, it item) (answer, error) {
+	r, err := c.send(ctx, command{Op: op, Items: []item{it}})
+	if err != nil {
+		return answer{}, err
+	}
+	return r.Answers[0], nil
+}
+
+func (c *conn) standing(it item, a answer) backend.Standing {
+	s := backend.Standing{State: a.State, Seq: a.Seq}
+	if s.State == backend.Waiting {
+		s.Wait = func(ctx context.Context) (int64, error) {
+			// The request keeps its own deadline, so that a short wait is no sign of a bad node.
+			awaiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestAwait)
+			defer cancel()
+			defer context.AfterFunc(ctx, cancel)()
+			a, err := c.one(awaiting, opAwait, item{Key: it.Key, ID: it.ID})
+			return a.Seq, err
+		}
+	}
+	return s
+}
+
+func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	return sendBatch(ctx, c, opAcquire, claims, report, c.standing)
+}
+
+func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	return sendBatch(ctx, c, opCheck, claims, report, c.standing)
+}
+
+func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+	return sendBatch(ctx, c, opRenew, claims, report, func(_ item, a answer) backend.Renewal { return backend.Renewal{Alive: a.OK} })
+}
+
+func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
+	return sendBatch(ctx, c, opRelease, claims, report, func(_ item, a answer) bool { return a.OK })
+}
+
+func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
+	claims := make([]backend.Claim, len(names))
+	for i, name := range names {
+		claims[i].Name = name
+	}
+	return sendBatch(ctx, c, opInspect, claims, report, func(_ item, a answer) []backend.Entry { return a.Entries })
+}
+
+func (c *conn) list(ctx context.Context, op op, prefix string) ([]string, error) {
+	r, err := c.send(ctx, command{Op: op, Items: []item{{Key: c.prefix + prefix}}})
+	if err != nil {
+		return nil, err
+	}
+	for i, key := range r.Names {
+		r.Names[i] = strings.TrimPrefix(key, c.prefix)
+	}
+	return r.Names, nil
+}
+
+func (c *conn) Names(ctx context.Context, prefix, _ string) ([]string, string, error) {
+	names, err := c.list(ctx, opNames, prefix)
+	return names, "", err
+}
+
+func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
+	it := c.item(&cl)
+	it.Data = cl.Value
+	a, err := c.one(ctx, opSetValue, it)
+	return a.OK, err
+}
+
+func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
+	it := c.item(&cl)
+	it.Data, it.Keep = result, keep.Microseconds()+1
+	a, err := c.one(ctx, opRemember, it)
+	return a.OK, err
+}
+
+func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
+	a, err := c.one(ctx, opRecall, item{Key: c.prefix + name})
+	return append([]byte(nil), a.Result...), a.OK, err
+}
+
+func (c *conn) Residue(ctx context.Context) ([]string, error) { return c.list(ctx, opResidue, "") }
+
+// Purge has nothing to do: there is no counter for a namespace, and the rest expires.
+func (*conn) Purge(context.Context) error { return nil }
+
+func (c *conn) Close(context.Context) error {
+	if c.sockets.Close(); c.owned != nil {
+		return c.owned.Close()
+	}
+	return nil
+}

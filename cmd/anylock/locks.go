@@ -1,0 +1,193 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/text"
+)
+
+func newList(s *store) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "list [PREFIX]", Short: "List the locks that are held or waited for", Args: cobra.MaximumNArgs(1),
+		Example: "  anylock list\n  anylock list stock/ --json",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return s.use(cmd.Context(), func(c *anylock.Client) error {
+				noteMisplacedURL(strings.Join(args, ""))
+				locks := []lock{}
+				for status, err := range c.List(cmd.Context(), strings.Join(args, "")) {
+					if err != nil {
+						return err
+					}
+					locks = append(locks, lockOf(status))
+				}
+				slices.SortFunc(locks, func(a, b lock) int { return strings.Compare(a.Name, b.Name) })
+				if asJSON {
+					return printJSON(locks)
+				}
+				return printLocks(locks)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	return cmd
+}
+
+func printLocks(locks []lock) error {
+	if len(locks) == 0 {
+		warn("nothing is locked")
+		return nil
+	}
+	rows := [][]string{{"NAME", "HOLDER", "AGE", "MODE", "TOKEN", "WAITERS"}}
+	for _, l := range locks {
+		holder := []string{"-", "-", "-", "-"}
+		if len(l.Holders) > 0 {
+			holder = describe(l.Holders[0])
+		}
+		if more := len(l.Holders) - 1; more > 0 {
+			holder[0] += fmt.Sprintf(" +%d", more)
+		}
+		rows = append(rows, slices.Concat([]string{text.Show(l.Name)}, holder, []string{strconv.Itoa(len(l.Waiters))}))
+	}
+	return printTable(rows)
+}
+
+// describe gives a claim's owner, age, mode and token.
+func describe(cl anylock.Claim) []string {
+	cells := []string{cmp.Or(text.Show(cl.Owner), "-"), "-", string(cl.Mode), "-"}
+	if !cl.Since.IsZero() {
+		cells[1] = max(time.Since(cl.Since), 0).Round(time.Second).String()
+	}
+	if cl.Mode == anylock.ModePermit {
+		cells[2] = fmt.Sprint("permit/", cl.Permits)
+	}
+	if cl.Token != 0 {
+		cells[3] = strconv.FormatInt(cl.Token, 10)
+	}
+	return cells
+}
+
+func newInspect(s *store) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "inspect NAME", Short: "Show a lock's holders and waiters, in order", Args: exactly(1),
+		Example: "  anylock inspect backup\n  anylock inspect backup --json",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return s.use(cmd.Context(), func(c *anylock.Client) error {
+				noteMisplacedURL(args[0])
+				status, err := c.Inspect(cmd.Context(), args[0])
+				switch {
+				case err != nil:
+					return err
+				case asJSON:
+					return printJSON(lockOf(status))
+				case len(status.Holders)+len(status.Waiters) == 0:
+					fmt.Println("The lock is free.")
+					return nil
+				}
+				rows := [][]string{{"STATE", "CLAIM", "OWNER", "AGE", "MODE", "TOKEN", "TTL", "VALUE"}}
+				for i, cl := range append(status.Holders, status.Waiters...) {
+					state := "holds"
+					if i >= len(status.Holders) {
+						state = "waits"
+					}
+					rows = append(rows, slices.Concat([]string{state, text.Show(cl.ID)}, describe(cl), []string{cl.TTL.String(), text.Show(string(cl.Value))}))
+				}
+				return printTable(rows)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
+	return cmd
+}
+
+func newUnlock(s *store) *cobra.Command {
+	var claim string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "unlock NAME --claim ID", Short: "Force a claim's release", Args: exactly(1),
+		Long: `Unlock removes the claim with the ID that "anylock inspect" shows. If its holder is
+still running, it learns of that within one TTL, and until then may overlap with the
+next. The exit code is 1 if the claim had already gone.`,
+		Example: "  anylock unlock backup --claim 5f0c6e1b9a7d4c3e8b2a1f0d9c8e7b6a",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return s.use(cmd.Context(), func(c *anylock.Client) error {
+				if err := c.ForceUnlock(cmd.Context(), args[0], claim); err != nil {
+					return err
+				}
+				if asJSON {
+					return printJSON(map[string]string{"name": args[0], "released": claim})
+				}
+				fmt.Printf("Released claim %s on %s. If its holder still runs, it learns of that within one TTL.\n", text.Show(claim), text.Show(args[0]))
+				return nil
+			})
+		},
+	}
+	cmd.Flags().StringVar(&claim, "claim", "", "the claim's ID")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
+	_ = cmd.MarkFlagRequired("claim") // it is there
+	return cmd
+}
+
+// A lock is a Status for scripts: its lists are never null, and no name is lost.
+type lock struct {
+	anylock.Status
+	NameBytes []byte `json:"name_base64,omitempty"` // if the name is not UTF-8
+}
+
+func lockOf(s anylock.Status) lock {
+	l := lock{Status: anylock.Status{Name: s.Name, Holders: append([]anylock.Claim{}, s.Holders...), Waiters: append([]anylock.Claim{}, s.Waiters...)}}
+	if !utf8.ValidString(s.Name) {
+		l.NameBytes = []byte(s.Name)
+	}
+	return l
+}
+
+// printJSON also escapes the controls that JSON allows, since it may go to a terminal.
+func printJSON[T any](value T) error {
+	encoded, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	var out strings.Builder
+	for _, r := range string(encoded) {
+		if r == '\n' || unicode.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	_, err = fmt.Println(out.String())
+	return failed(err)
+}
+
+func printTable(rows [][]string) error {
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Flush has the error
+	}
+	return failed(w.Flush())
+}
+
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return exit{code: exitFailure, err: err}
+}

@@ -1,0 +1,71 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+// A terminal is shared with a child's process group as a shell would share it.
+type terminal struct{ fd int } // -1 if the process has none
+
+func openTerminal() terminal {
+	fd, _ := syscall.Open("/dev/tty", syscall.O_RDWR|syscall.O_CLOEXEC, 0)
+	return terminal{fd}
+}
+
+func (t terminal) close() { _ = syscall.Close(t.fd) }
+
+func (t terminal) isWith(group int) bool {
+	foreground, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
+	return err == nil && int(int32(foreground)) == group
+}
+
+func (t terminal) give(group int) { _ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, group) }
+
+// wanted is false in a pipeline, where another command may need the terminal. The
+// child then gets it only if it tries to use it.
+func (t terminal) wanted() bool {
+	return t.isWith(syscall.Getpgrp()) && term.IsTerminal(syscall.Stdin) && term.IsTerminal(syscall.Stdout)
+}
+
+func (t terminal) reclaim(from int) {
+	if t.isWith(from) {
+		t.give(syscall.Getpgrp())
+	}
+}
+
+// follow acts on a child's stop. After Ctrl-Z this process stops too, and its lock may
+// run out, so the child goes on only if that is still held.
+func (t terminal) follow(group int, cause syscall.Signal, held func() bool) {
+	if cause == syscall.SIGSTOP || t.fd < 0 { // whoever stopped it will let it go on
+		return
+	}
+	needed := cause != syscall.SIGTSTP
+	if !needed || !t.isWith(syscall.Getpgrp()) {
+		t.reclaim(group)
+		continued := make(chan os.Signal, 1)
+		signal.Notify(continued, syscall.SIGCONT)
+		defer signal.Stop(continued)
+		// The whole job must stop for its shell to notice. SIGTTIN does that, unless
+		// there is no shell that could let it go on.
+		_ = syscall.Kill(0, syscall.SIGTTIN)
+		select {
+		case <-continued:
+		case <-time.After(time.Second):
+		}
+	}
+	if !held() {
+		return
+	}
+	if t.wanted() || needed && t.isWith(syscall.Getpgrp()) {
+		t.give(group)
+	}
+	_ = syscall.Kill(-group, syscall.SIGCONT)
+}

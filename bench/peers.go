@@ -1,0 +1,212 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"io"
+	"log"
+	"math"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/go-zookeeper/zk"
+	"github.com/hashicorp/consul/api"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+	"go.uber.org/zap"
+
+	"github.com/anylock/anylock/internal/servers"
+)
+
+const (
+	ttl   = 15 * time.Second
+	retry = 10 * time.Millisecond
+)
+
+func closing(c io.Closer) func() { return func() { _ = c.Close() } }
+
+func newRedsync(addrs []string, later *cleanups) *redsync.Redsync {
+	var pools []redsyncredis.Pool
+	for _, addr := range addrs {
+		c := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 64})
+		later.add(closing(c))
+		pools = append(pools, goredis.NewPool(c))
+	}
+	return redsync.New(pools...)
+}
+
+var (
+	// It pauses for 50 to 250 ms between tries by default, which the targets are set against.
+	redsyncPeer      = redsyncWith("redsync")
+	eagerRedsyncPeer = redsyncWith("redsync, retry every 10 ms", redsync.WithRetryDelay(retry))
+)
+
+func redsyncWith(name string, opts ...redsync.Option) contender {
+	return contender{name: name, aside: len(opts) > 0, connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+		r := newRedsync(addrs, later)
+		return func(name string) (lock, error) {
+			m := r.NewMutex(name, append(opts, redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt32))...)
+			return func(ctx context.Context) (func() error, error) {
+				return func() error {
+					// On several servers it reports those that it had not won, too.
+					if ok, err := m.UnlockContext(ctx); !ok {
+						return errors.Join(errors.New("not unlocked"), err)
+					}
+					return nil
+				}, m.LockContext(ctx)
+			}, nil
+		}, nil
+	}}
+}
+
+var redislockPeer = contender{name: "bsm/redislock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+	c := redis.NewClient(&redis.Options{Addr: addrs[0], PoolSize: 64})
+	later.add(closing(c))
+	locker, options := redislock.New(c), &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
+	return func(name string) (lock, error) {
+		return func(ctx context.Context) (func() error, error) {
+			l, err := locker.Obtain(ctx, name, ttl, options)
+			return func() error { return l.Release(ctx) }, err
+		}, nil
+	}, nil
+}}
+
+var rueidisPeer = contender{name: "rueidislock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption: rueidis.ClientOption{InitAddress: addrs, ForceSingleClient: true},
+		KeyMajority:  1, KeyValidity: ttl, NoLoopTracking: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	later.add(locker.Close)
+	return func(name string) (lock, error) {
+		return func(ctx context.Context) (func() error, error) {
+			_, unlock, err := locker.WithContext(ctx, name)
+			return func() error {
+				unlock()
+				return nil
+			}, err
+		}, nil
+	}, nil
+}}
+
+// Each goroutine has a session, since two mutexes on one do not exclude each other.
+var etcdPeer = contender{name: "concurrency.Mutex", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+	c, err := clientv3.New(clientv3.Config{Endpoints: addrs, Logger: zap.NewNop()})
+	if err != nil {
+		return nil, err
+	}
+	later.add(closing(c))
+	return func(name string) (lock, error) {
+		session, err := concurrency.NewSession(c)
+		if err != nil {
+			return nil, err
+		}
+		later.add(closing(session))
+		m := concurrency.NewMutex(session, name)
+		return func(ctx context.Context) (func() error, error) {
+			return func() error { return m.Unlock(ctx) }, m.Lock(ctx)
+		}, nil
+	}, nil
+}}
+
+var zkPeer = contender{name: "zk.Lock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+	c, _, err := zk.Connect(addrs, ttl, zk.WithLogger(log.New(io.Discard, "", 0)))
+	if err != nil {
+		return nil, err
+	}
+	later.add(c.Close)
+	return func(name string) (lock, error) {
+		l := zk.NewLock(c, "/peer/"+name, zk.WorldACL(zk.PermAll))
+		return func(context.Context) (func() error, error) { return l.Unlock, l.Lock() }, nil
+	}, nil
+}}
+
+// Each goroutine keeps a session, which saves api.Lock from making one for each pair.
+var consulPeer = contender{name: "api.Lock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+	config := api.DefaultConfig()
+	config.Address, config.Transport.MaxIdleConnsPerHost = addrs[0], 128
+	later.add(config.Transport.CloseIdleConnections)
+	c, err := api.NewClient(config)
+	if err != nil {
+		return nil, err
+	}
+	return func(name string) (lock, error) {
+		session, _, err := c.Session().CreateNoChecks(&api.SessionEntry{TTL: "60s"}, nil)
+		if err != nil {
+			return nil, err
+		}
+		later.add(func() { _, _ = c.Session().Destroy(session, nil) })
+		l, err := c.LockOpts(&api.LockOptions{Key: "peer/" + name, Session: session})
+		return func(ctx context.Context) (func() error, error) {
+			_, err := l.Lock(ctx.Done())
+			return l.Unlock, errors.Join(err, ctx.Err())
+		}, err
+	}, nil
+}}
+
+func openSQL(s *servers.Store, addr string, later *cleanups) (*sql.DB, error) {
+	db, err := sql.Open("mysql", s.User+"@tcp("+addr+")/anylock?interpolateParams=true")
+	if err == nil {
+		db.SetMaxIdleConns(64)
+		later.add(closing(db))
+	}
+	return db, err
+}
+
+var tablePeer = contender{name: "a lock table", connect: func(ctx context.Context, s *servers.Store, addrs []string, later *cleanups) (client, error) {
+	db, err := openSQL(s, addrs[0], later)
+	if err != nil {
+		return nil, err
+	}
+	_, err = db.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS locks (name VARBINARY(64) PRIMARY KEY, owner VARBINARY(32), expires DATETIME(6))")
+	return func(name string) (lock, error) {
+		owner := rand.Text()
+		// Inserts that wait for one deleted row can deadlock, and either side may lose.
+		untilChanged := func(ctx context.Context, statement string) error {
+			for ; ctx.Err() == nil; time.Sleep(retry) {
+				if result, err := db.ExecContext(ctx, statement, name, owner); err == nil {
+					if n, _ := result.RowsAffected(); n == 1 {
+						return nil
+					}
+				}
+			}
+			return ctx.Err()
+		}
+		return func(ctx context.Context) (func() error, error) {
+			return func() error { return untilChanged(ctx, "DELETE FROM locks WHERE name = ? AND owner = ?") },
+				untilChanged(ctx, "INSERT IGNORE INTO locks VALUES (?, ?, UTC_TIMESTAMP(6) + INTERVAL 15 SECOND)")
+		}, nil
+	}, err
+}}
+
+// It has no TTL, token or durability.
+var getLockPeer = contender{name: "GET_LOCK", aside: true, connect: func(ctx context.Context, s *servers.Store, addrs []string, later *cleanups) (client, error) {
+	db, err := openSQL(s, addrs[0], later)
+	return func(name string) (lock, error) {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return nil, err
+		}
+		later.add(closing(conn))
+		ask := func(ctx context.Context, query string) error {
+			var ok bool
+			if err := conn.QueryRowContext(ctx, query, name).Scan(&ok); err != nil || ok {
+				return err
+			}
+			return errors.New(query + " failed")
+		}
+		return func(ctx context.Context) (func() error, error) {
+			return func() error { return ask(ctx, "SELECT RELEASE_LOCK(?)") }, ask(ctx, "SELECT GET_LOCK(?, 60)")
+		}, nil
+	}, err
+}}

@@ -1,0 +1,59 @@
+MODULES := . bench
+DRIVERS := ./redis ./mysql ./etcd ./consul ./zookeeper ./raft ./postgres ./redlock ./file ./memory
+
+# RACE=1 adds the race detector. TESTFLAGS go to `go test`. The tests mostly wait,
+# so more packages run at once than a small machine has cores.
+GO_TEST := go test -count=1 -p 4 -timeout=20m $(if $(filter 1,$(RACE)),-race) $(TESTFLAGS)
+
+LINT_VERSION := 2.15.0
+GO_BIN := $(or $(shell go env GOBIN),$(shell go env GOPATH)/bin)
+LINT := $(GO_BIN)/golangci-lint
+
+.PHONY: test lint linter guards api soak compare bench scale servers
+
+# Every test, on real servers. None is skipped for want of one.
+# The drivers take longest, so they start first.
+test:
+	scripts/with-servers $(GO_TEST) $(DRIVERS) ./...
+	cd bench && ../scripts/with-servers $(GO_TEST) ./...
+
+lint: linter
+	@set -e; for module in $(MODULES); do \
+		echo "lint $$module"; \
+		(cd $$module && go build ./... && go vet ./... && \
+			"$(LINT)" run --config "$(CURDIR)/.golangci.yml" ./...); \
+	done
+
+linter:
+	@"$(LINT)" version 2>/dev/null | grep -qF 'version $(LINT_VERSION) ' || \
+		go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+
+guards:
+	scripts/check-api
+	@set -e; for module in $(MODULES); do (cd $$module && go mod tidy -diff); done
+	@set -e; for os in darwin windows; do \
+		echo "build for $$os"; GOOS=$$os go build -gcflags='all=-N -l' -o /dev/null ./cmd/anylock; \
+	done
+
+api:
+	scripts/check-api --record
+
+soak:
+	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows)' $(DRIVERS)
+
+# Several stores run at once, so its figures are rough. A failure shows in the table too.
+compare:
+	@reports=$$(mktemp -d); \
+	ANYLOCK_REPORT=$$reports scripts/with-servers $(GO_TEST) -p 5 -run TestConformance $(DRIVERS); status=$$?; \
+	go run ./internal/cmd/comparison $$reports docs && exit $$status
+
+# BENCHFLAGS can pick some, as in BENCHFLAGS='-stores redis -workloads hot'.
+bench:
+	cd bench && ../scripts/with-servers go run . $(or $(BENCHFLAGS),-chart ../docs/performance.svg)
+
+scale:
+	cd bench && ../scripts/with-servers go run . -scale $(BENCHFLAGS)
+
+# The servers as local programs, where plain `go test` finds them.
+servers:
+	scripts/install-servers

@@ -138,6 +138,7 @@ func (t *trial) connect(url string, opts []anylock.ClientOption) *client {
 	var err error
 	c.Client, err = anylock.New(tapped, append([]anylock.ClientOption{
 		anylock.WithNamespace(t.namespace), anylock.WithDefaultTTL(longTTL), anylock.WithTimeout(timeout),
+		anylock.WithLogger(t.journal.logger()),
 	}, opts...)...)
 	t.ok(err)
 	t.cleanup(func() { _ = c.Close() })

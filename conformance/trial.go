@@ -33,6 +33,7 @@ type trial struct {
 	namespace string // a suffix to the URL's
 	watchdog  *time.Timer
 	workers   sync.WaitGroup
+	journal   journal
 
 	mu       sync.Mutex
 	result   Result
@@ -43,6 +44,7 @@ func try(ctx context.Context, store Store, group string, c testCase) Result {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	t := &trial{ctx: ctx, store: store, namespace: newNamespace(), result: Result{Case: group + "/" + c.name}}
+	t.journal.start = time.Now()
 	t.watchdog = time.AfterFunc(hang, func() {
 		t.errorf("still running after %v", hang)
 		cancel()
@@ -75,8 +77,12 @@ func (t *trial) cleanup(f func()) {
 func (t *trial) errorf(format string, args ...any) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	text := caller() + fmt.Sprintf(format, args...)
+	if len(t.result.Failures) == 0 {
+		text += t.journal.tail()
+	}
 	if len(t.result.Failures) < 10 {
-		t.result.Failures = append(t.result.Failures, caller()+fmt.Sprintf(format, args...))
+		t.result.Failures = append(t.result.Failures, text)
 	}
 }
 

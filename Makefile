@@ -2,8 +2,9 @@ MODULES := . bench
 DRIVERS := ./redis ./mysql ./etcd ./consul ./zookeeper ./raft ./postgres ./redlock ./file ./memory
 
 # RACE=1 adds the race detector. TESTFLAGS go to `go test`. The tests mostly wait,
-# so more packages run at once than a small machine has cores.
-GO_TEST := go test -count=1 -p 4 -timeout=20m $(if $(filter 1,$(RACE)),-race) $(TESTFLAGS)
+# so more packages run at once than a small machine has cores, and the compiler yields
+# to those that are running.
+GO_TEST := $(CURDIR)/scripts/in-memory go test -count=1 -p 4 -toolexec='nice -n 10' -timeout=20m $(if $(filter 1,$(RACE)),-race) $(TESTFLAGS)
 
 LINT_VERSION := 2.15.0
 GO_BIN := $(or $(shell go env GOBIN),$(shell go env GOPATH)/bin)

@@ -130,18 +130,17 @@ func theDeadCostOneTTL(t *trial) {
 	const dead = 6
 	b := t.open()
 	var doomed []*client
-	var held *anylock.Lease
-	for i := range dead {
-		c := t.openFragile(anylock.WithDefaultTTL(shortTTL))
-		if doomed = append(doomed, c); i == 0 {
-			held = t.lock(c.Client, "x")
-		} else {
-			t.begin(c.Client, "x")
-		}
-		t.queue(b, "x", 1, i)
+	for range dead {
+		doomed = append(doomed, t.openFragile(anylock.WithDefaultTTL(shortTTL)))
 	}
+	held := t.lock(doomed[0].Client, "x")
+	for _, c := range doomed[1:] {
+		t.begin(c.Client, "x")
+	}
+	t.queue(b, "x", 1, dead-1)
 	waiter := t.begin(b, "x")
 	t.queue(b, "x", 1, dead)
+	t.ok(held.Err())
 	for _, c := range doomed {
 		c.cut()
 	}

@@ -242,7 +242,9 @@ func (t *trial) beginAgainst(rival *anylock.Lease, c *anylock.Client, name strin
 	t.workers.Go(func() {
 		defer close(p.done)
 		p.lease, p.err = c.Lock(t.ctx, name, opts...)
-		p.at = time.Now()
+		if p.at = time.Now(); p.err != nil && t.ctx.Err() == nil {
+			t.journal.logger().Info("a Lock in the background failed", "error", p.err)
+		}
 		p.overlapped = p.err == nil && rival != nil && (rival.Context().Err() == nil || rival.Err() == nil)
 	})
 	return p

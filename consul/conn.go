@@ -51,7 +51,7 @@ func (*conn) Classify(err error) error {
 func (c *conn) Ping(ctx context.Context) error {
 	tries := 1
 	if c.link != nil {
-		tries = max(len(c.link.hosts), 1)
+		tries = max(len(c.link.agents.Hosts), 1)
 	}
 	var err error
 	for deadline, _ := ctx.Deadline(); tries > 0; tries-- {

@@ -9,8 +9,6 @@ package consul
 import (
 	"cmp"
 	"errors"
-	"net/http"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -50,17 +48,10 @@ func open(u backend.URL) (backend.Backend, error) {
 		if u.TLS != nil {
 			config.Scheme, config.Transport.TLSClientConfig = "https", u.TLS.Clone()
 		}
-		config.Transport.MaxIdleConnsPerHost, config.Transport.MaxConnsPerHost = maxConnections, maxConnections
-		config.Transport.DisableCompression = true
-		link := newLink(config.Transport, u.Hosts)
-		if !strings.HasPrefix(config.Address, "unix://") {
-			var err error
-			if config.HttpClient, err = api.NewHttpClient(config.Transport, config.TLSConfig); err != nil {
-				return nil, err
-			}
-			config.HttpClient = &http.Client{Transport: link}
+		link, err := newLink(config, u.Hosts, token)
+		if err != nil {
+			return nil, err
 		}
-		link.token = token
 		client, err := api.NewClient(config)
 		if err != nil {
 			return nil, err

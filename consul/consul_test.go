@@ -1,6 +1,11 @@
 package consul_test
 
 import (
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,6 +55,21 @@ func TestSecure(t *testing.T) {
 		}
 		storetest.Lock(t, storetest.Open(t, "consul://"), "x")
 	})
+}
+
+func TestATokenGoesOverAUnixSocket(t *testing.T) {
+	s := servers.Need(t, servers.Consul, servers.Options{Auth: true})
+	socket := filepath.Join(t.TempDir(), "s")
+	listener, err := net.Listen("unix", socket)
+	storetest.Must(t, err)
+	defer listener.Close()
+	go http.Serve(listener, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.Nodes[0].Addr}))
+
+	t.Setenv("CONSUL_HTTP_ADDR", "unix://"+socket)
+	storetest.Refused(t, "consul://", anylock.ErrDenied, "")
+	c := storetest.Open(t, "consul://?token="+url.QueryEscape(s.Password))
+	storetest.Lock(t, c, "x")
+	storetest.Must(t, c.Close())
 }
 
 func TestOneServer(t *testing.T) {

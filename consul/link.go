@@ -3,8 +3,13 @@ package consul
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
-	"sync/atomic"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/anylock/anylock/internal/dial"
 )
 
 const (
@@ -14,31 +19,49 @@ const (
 	maxConnections = 40
 )
 
-// A link sends requests to one of a URL's hosts, and to the next once that fails.
+// A link is the transport of a client that the driver makes.
 type link struct {
 	*http.Transport
-	hosts []string
-	token string // in place of one from the environment
-	turn  atomic.Int64
+	agents dial.Rotation // empty if the address is the environment's
+	token  string        // in place of one from the environment
 }
 
-func newLink(t *http.Transport, hosts []string) *link { return &link{Transport: t, hosts: hosts} }
+// newLink makes config use a link.
+func newLink(config *api.Config, hosts []string, token string) (*link, error) {
+	t := config.Transport
+	t.MaxIdleConnsPerHost, t.MaxConnsPerHost, t.DisableCompression = maxConnections, maxConnections, true
+	// For such an address api.NewClient would put its own transport in place of the link.
+	if socket, ok := strings.CutPrefix(config.Address, "unix://"); ok {
+		config.Address, t.Proxy = "localhost", nil
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		}
+	}
+	if _, err := api.NewHttpClient(t, config.TLSConfig); err != nil { // gives t the environment's TLS
+		return nil, err
+	}
+	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token}
+	config.HttpClient = &http.Client{Transport: l}
+	return l, nil
+}
 
 func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
-	turn := l.turn.Load()
-	if len(l.hosts) > 1 || l.token != "" {
+	several := len(l.agents.Hosts) > 1
+	if several || l.token != "" {
 		r = r.Clone(r.Context())
-	}
-	if len(l.hosts) > 1 {
-		r.URL.Host, r.Host = l.hosts[turn%int64(len(l.hosts))], ""
 	}
 	if l.token != "" {
 		r.Header.Set("X-Consul-Token", l.token)
 	}
+	if !several {
+		return l.Transport.RoundTrip(r)
+	}
+	host, failed := l.agents.Pick()
+	r.URL.Host, r.Host = host, ""
 	resp, err := l.Transport.RoundTrip(r)
 	blocking := r.URL.Query().Has("index")
 	if err != nil && !errors.Is(r.Context().Err(), context.Canceled) && (!blocking || r.Context().Err() == nil) {
-		l.turn.CompareAndSwap(turn, turn+1)
+		failed()
 	}
 	return resp, err
 }

@@ -54,12 +54,18 @@ type view struct {
 	queued []*api.KVPair
 	main   *api.KVPair // nil if it is missing, or was not needed
 	err    error
+
+	ordered []backend.Entry        // with keys, what entries last gave
+	keys    map[string]*api.KVPair // nil until then
 }
 
 func (v *view) held() bool { return v.main != nil && v.main.Session != "" }
 
 // entries returns the queue, and each entry's key by its ID.
 func (v *view) entries() ([]backend.Entry, map[string]*api.KVPair) {
+	if v.keys != nil {
+		return v.ordered, v.keys
+	}
 	var entries []backend.Entry
 	keys := map[string]*api.KVPair{}
 	add := func(e backend.Entry, kv *api.KVPair) {
@@ -75,7 +81,8 @@ func (v *view) entries() ([]backend.Entry, map[string]*api.KVPair) {
 			add(backend.Entry{Details: layout.ParseEntry(path.Base(kv.Key), kv.Value), Seq: int64(kv.CreateIndex)}, kv)
 		}
 	}
-	return queue.Order(entries), keys
+	v.ordered, v.keys = queue.Order(entries), keys
+	return v.ordered, v.keys
 }
 
 func (c *conn) readQueues(ctx context.Context, names []string) []view {
@@ -100,7 +107,7 @@ func (c *conn) readMains(ctx context.Context, names []string, views []view, need
 	c.commit(ctx, parts...)
 	for i, p := range parts {
 		if p != nil {
-			views[i].main, views[i].err = p.found[c.main(names[i])], p.err
+			views[i] = view{queued: views[i].queued, main: p.found[c.main(names[i])], err: p.err}
 		}
 	}
 }

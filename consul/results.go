@@ -1,7 +1,9 @@
 package consul
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"path"
 	"slices"
 	"time"
@@ -20,7 +22,7 @@ func (c *conn) resultKey(escaped string) string { return c.prefix + layout.Resul
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
 	escaped, expires := layout.Plain.Escape(cl.Name), time.Now().Add(keep)
 	bucket := layout.Bucket(expires, keep)
-	c.sweeper.Within(min(layout.Due(bucket, time.Now()), time.Minute))
+	c.sweeper.Within(layout.Due(bucket, time.Now()))
 	return c.whileThere(ctx, []backend.Claim{cl}, func(*backend.Claim, string) []api.KVTxnOp {
 		return []api.KVTxnOp{
 			{Verb: api.KVSet, Key: c.resultKey(escaped), Value: layout.Result(result, expires)},
@@ -35,51 +37,45 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	if err != nil || kv == nil {
 		return nil, false, err
 	}
-	result, expires, err := layout.ParseResult(kv.Value)
-	if err != nil || time.Now().After(expires) {
-		return nil, false, err
-	}
-	return result, true, nil
+	return layout.Unexpired(kv.Value, time.Now())
 }
 
-// sweep removes the results in the buckets that are due.
 func (c *conn) sweep(ctx context.Context) time.Duration {
-	buckets, _, err := c.client.KV().Keys(c.prefix+layout.Expiries+"/", "/", consistent(ctx))
-	for _, bucket := range buckets {
-		if due := layout.Due(path.Base(bucket), time.Now()); due > 0 {
-			return min(due, time.Minute)
-		}
-		var entries []string
-		if entries, _, err = c.client.KV().Keys(bucket, "", consistent(ctx)); err != nil {
-			break
-		}
-		for entries := range slices.Chunk(entries, maxOps/2) {
-			c.sweepEntries(ctx, entries)
-		}
-	}
-	if err != nil || len(buckets) > 0 {
-		return time.Minute
-	}
-	return 0
+	return layout.Sweep(ctx, time.Now, c.buckets, c.emptyBucket)
 }
 
-// sweepEntries leaves a result that has been replaced, which has another entry.
-func (c *conn) sweepEntries(ctx context.Context, entries []string) {
+func (c *conn) buckets(ctx context.Context) ([]string, error) {
+	buckets, _, err := c.client.KV().Keys(c.prefix+layout.Expiries+"/", "/", consistent(ctx))
+	return buckets, err
+}
+
+func (c *conn) emptyBucket(ctx context.Context, bucket string) error {
+	entries, _, err := c.client.KV().Keys(bucket, "", consistent(ctx))
+	for entries := range slices.Chunk(entries, maxOps/2) {
+		err = cmp.Or(c.removeEntries(ctx, entries), err)
+	}
+	return err
+}
+
+// removeEntries leaves a result that has been replaced, which has another entry.
+func (c *conn) removeEntries(ctx context.Context, entries []string) error {
 	parts := make([]*part, len(entries))
 	for i, entry := range entries {
 		parts[i] = newPart(api.KVTxnOp{Verb: api.KVGet, Key: c.resultKey(path.Base(entry))})
 	}
 	c.commit(ctx, parts...)
 	for i, read := range parts {
-		if parts[i] = nil; read.err != nil {
-			continue
+		if read.err != nil {
+			return read.err
 		}
 		parts[i] = newPart(api.KVTxnOp{Verb: api.KVDelete, Key: entries[i]})
-		if kv := read.found[read.ops[0].Key]; kv != nil {
-			if _, expires, err := layout.ParseResult(kv.Value); err == nil && time.Now().After(expires) {
-				parts[i].ops = append(parts[i].ops, api.KVTxnOp{Verb: api.KVDeleteCAS, Key: kv.Key, Index: kv.ModifyIndex})
-			}
+		if kv := read.found[read.ops[0].Key]; kv != nil && layout.Expired(kv.Value, time.Now()) {
+			parts[i].ops = append(parts[i].ops, api.KVTxnOp{Verb: api.KVDeleteCAS, Key: kv.Key, Index: kv.ModifyIndex})
 		}
 	}
 	c.commit(ctx, parts...)
+	if i := slices.IndexFunc(parts, func(p *part) bool { return !p.done() }); i >= 0 {
+		return cmp.Or(parts[i].err, errors.New("a result changed as it was removed"))
+	}
+	return nil
 }

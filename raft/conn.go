@@ -2,78 +2,16 @@ package raft
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/dial"
 	"github.com/anylock/anylock/internal/layout"
-	"github.com/anylock/anylock/internal/pace"
 )
 
 // longestAwait bounds the delay of a waiter whose node has frozen or been cut off.
 const longestAwait = 4 * time.Second
-
-// A router finds a node that can serve a request.
-type router struct {
-	*network
-	local *Node // nil for a client only
-	hosts []string
-	turn  atomic.Int64
-}
-
-func newRouter(local *Node, hosts []string, w *network) *router {
-	return &router{network: w, local: local, hosts: hosts}
-}
-
-// send waits out an election, for as long as it is sure that nothing has been done.
-func (r *router) send(ctx context.Context, cmd command) (*reply, error) {
-	for failures := 0; ; failures++ {
-		answer := r.try(ctx, request{Command: cmd})
-		switch {
-		case answer.Invalid:
-			return nil, fmt.Errorf("%w: %s", backend.ErrInvalid, answer.Err)
-		case answer.Err == "" && cmd.Op < opJoin && len(answer.Answers) != len(cmd.Items):
-			return nil, errors.New("the reply does not match the request")
-		case answer.Err == "":
-			return answer, nil
-		case r.local == nil && failures >= len(r.hosts) && dial.RefusedCertificate(answer.Err):
-			return nil, errors.New(answer.Err)
-		case answer.Refused && failures >= len(r.hosts):
-			pace.Sleep(ctx, pace.Backoff(min(failures, 5)), nil)
-		}
-		if answer.Refused && ctx.Err() == nil {
-			continue
-		}
-		if r.local != nil {
-			if trouble := r.local.trouble.Load(); trouble != nil && *trouble != nil {
-				return nil, *trouble
-			}
-		}
-		return nil, errors.New(answer.Err)
-	}
-}
-
-func (r *router) try(ctx context.Context, req request) *reply {
-	if n := r.local; n != nil {
-		// A node that has been removed hears of no leader, but can still be a client.
-		if answer := n.handle(ctx, req); !answer.Refused || len(r.hosts) == 0 {
-			return answer
-		}
-	}
-	turn := r.turn.Load()
-	answer, err := r.call(ctx, r.hosts[turn%int64(len(r.hosts))], req)
-	if err != nil {
-		answer = failure(err)
-	}
-	if answer.Err != "" && !errors.Is(ctx.Err(), context.Canceled) {
-		r.turn.CompareAndSwap(turn, turn+1)
-	}
-	return answer
-}
 
 type conn struct {
 	*router
@@ -105,9 +43,7 @@ func sendBatch[R any](ctx context.Context, c *conn, op op, claims []backend.Clai
 	items := make([]item, len(claims))
 	for i := range claims {
 		if items[i] = c.item(&claims[i]); op == opAcquire {
-			d := claims[i].Details
-			d.TTL += time.Millisecond - 1 // a record has whole ones
-			items[i].NoWait, items[i].Data = claims[i].NoWait, layout.Record(&d)
+			items[i].NoWait, items[i].Data = claims[i].NoWait, layout.Record(&claims[i].Details)
 		}
 	}
 	r, err := c.send(ctx, command{Op: op, Items: items})
@@ -192,7 +128,7 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
 	it := c.item(&cl)
-	it.Data, it.Keep = result, keep.Microseconds()+1
+	it.Data, it.Keep = result, keep.Microseconds()
 	a, err := c.one(ctx, opRemember, it)
 	return a.OK, err
 }

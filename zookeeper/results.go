@@ -3,7 +3,6 @@ package zookeeper
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -30,7 +29,7 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 	const margin = 250 * time.Millisecond // for what now errs by
 	escaped, expires := layout.Plain.Escape(cl.Name), c.now().Add(keep+margin)
 	bucket, data := layout.Bucket(expires, keep), layout.Result(result, expires)
-	c.expirer.Within(min(layout.Due(bucket, c.now()), time.Minute))
+	c.expirer.Within(layout.Due(bucket, c.now()))
 	entry := c.root + "/" + layout.Expiries + "/" + bucket
 	for replace, listed := false, false; ; {
 		ops := []any{exists(c.path(&cl)), &zk.CreateRequest{Path: c.resultPath(escaped), Data: data, Acl: acl}}
@@ -71,34 +70,18 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	if n.stat == nil {
 		return nil, false, err
 	}
-	result, expires, err := layout.ParseResult(n.data)
-	if err != nil || c.now().After(expires) {
-		return nil, false, err
-	}
-	return result, true, nil
+	return layout.Unexpired(n.data, c.now())
 }
 
-// expire removes the results in the buckets that are due.
 func (c *conn) expire(ctx context.Context) time.Duration {
 	top := c.root + "/" + layout.Expiries
-	buckets, err := c.children(ctx, top)
-	slices.Sort(buckets)
-	for _, bucket := range buckets {
-		if due := layout.Due(bucket, c.now()); due > 0 {
-			return min(due, time.Minute)
-		}
-		if err = c.expireBucket(ctx, top+"/"+bucket); err != nil {
-			break
-		}
-	}
-	if err != nil {
-		return time.Minute
-	}
-	return 0
+	return layout.Sweep(ctx, c.now,
+		func(ctx context.Context) ([]string, error) { return c.children(ctx, top) },
+		func(ctx context.Context, bucket string) error { return c.emptyBucket(ctx, top+"/"+bucket) })
 }
 
-// expireBucket leaves a result that has been replaced, which has another entry.
-func (c *conn) expireBucket(ctx context.Context, bucket string) error {
+// emptyBucket leaves a result that has been replaced, which has another entry.
+func (c *conn) emptyBucket(ctx context.Context, bucket string) error {
 	entries, err := c.children(ctx, bucket)
 	if err == nil {
 		err = each(len(entries), func(i int) error {
@@ -106,7 +89,7 @@ func (c *conn) expireBucket(ctx context.Context, bucket string) error {
 			// Removing the entry in the same step keeps a slow sweeper from taking a
 			// new result, whose version starts again, for the one that it read.
 			ops := []any{&zk.DeleteRequest{Path: bucket + "/" + entries[i], Version: -1}}
-			if _, expires, unreadable := layout.ParseResult(n.data); unreadable == nil && c.now().After(expires) {
+			if layout.Expired(n.data, c.now()) {
 				ops = append(ops, &zk.DeleteRequest{Path: c.resultPath(entries[i]), Version: n.stat.Version})
 			}
 			if err == nil {

@@ -2,8 +2,11 @@ package layout
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math/bits"
+	"path"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -30,6 +33,21 @@ func ParseResult(stored []byte) (result []byte, expires time.Time, err error) {
 	return nil, time.Time{}, fmt.Errorf("a stored result of %d bytes cannot be read", len(stored))
 }
 
+// Unexpired returns a stored result, unless it has expired.
+func Unexpired(stored []byte, now time.Time) (result []byte, found bool, err error) {
+	result, expires, err := ParseResult(stored)
+	if err != nil || now.After(expires) {
+		return nil, false, err
+	}
+	return result, true, nil
+}
+
+// Expired says whether a stored result can be removed. One that cannot be read stays.
+func Expired(stored []byte, now time.Time) bool {
+	_, found, err := Unexpired(stored, now)
+	return !found && err == nil
+}
+
 // Bucket returns the name of the bucket for a result: the Unix second by which all
 // in it have expired. There are about 32 buckets in one keep.
 func Bucket(expires time.Time, keep time.Duration) string {
@@ -37,8 +55,28 @@ func Bucket(expires time.Time, keep time.Duration) string {
 	return fmt.Sprintf("%012d", (expires.Add(time.Millisecond).Unix()/width+1)*width)
 }
 
-// Due returns how long it is until a bucket can be swept.
+// Due returns how long it is until a bucket can be swept, or a minute if that is sooner:
+// other clients may make earlier ones.
 func Due(bucket string, now time.Time) time.Duration {
-	second, _ := strconv.ParseInt(bucket, 10, 64)
-	return time.Unix(second, 0).Sub(now)
+	second, _ := strconv.ParseInt(path.Base(bucket), 10, 64)
+	return min(time.Unix(second, 0).Sub(now), time.Minute)
+}
+
+// Sweep empties the buckets that are due, of those that list gives. It returns how
+// soon to sweep again, or 0 if no bucket is left.
+func Sweep(ctx context.Context, now func() time.Time, list func(context.Context) ([]string, error), empty func(context.Context, string) error) time.Duration {
+	buckets, err := list(ctx)
+	if err != nil {
+		return time.Minute
+	}
+	slices.Sort(buckets)
+	for _, bucket := range buckets {
+		if due := Due(bucket, now()); due > 0 {
+			return due
+		}
+		if empty(ctx, bucket) != nil {
+			return time.Minute
+		}
+	}
+	return 0
 }

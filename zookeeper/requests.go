@@ -1,0 +1,105 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// each makes n requests at once, which the server can commit together.
+func each(n int, do func(i int) error) error {
+	if n == 1 {
+		return do(0)
+	}
+	errs := make([]error, n)
+	var wg sync.WaitGroup
+	var next atomic.Int64
+	for range min(n, 64) {
+		wg.Go(func() {
+			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
+				errs[i] = do(int(i))
+			}
+		})
+	}
+	wg.Wait()
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ignore turns the listed errors into nil.
+func ignore(err error, harmless ...error) error {
+	for _, h := range harmless {
+		if errors.Is(err, h) {
+			return nil
+		}
+	}
+	return err
+}
+
+type node struct {
+	data []byte
+	stat *zk.Stat // nil if it does not exist
+}
+
+func (s *session) get(ctx context.Context, path string) (node, error) {
+	n, err := call(ctx, s, func(z *zk.Conn) (n node, err error) {
+		n.data, n.stat, err = z.Get(path)
+		return n, err
+	})
+	if err != nil {
+		return node{}, ignore(err, zk.ErrNoNode)
+	}
+	return n, nil
+}
+
+func (s *session) children(ctx context.Context, path string) ([]string, error) {
+	children, err := call(ctx, s, func(z *zk.Conn) ([]string, error) {
+		children, _, err := z.Children(path)
+		return children, err
+	})
+	return children, ignore(err, zk.ErrNoNode)
+}
+
+// sync makes the reads that follow see what had been written through any server.
+func (s *session) sync(ctx context.Context) error {
+	_, err := call(ctx, s, func(z *zk.Conn) (string, error) { return z.Sync("/") })
+	return err
+}
+
+func (s *session) delete(ctx context.Context, path string, version int32) error {
+	_, err := call(ctx, s, func(z *zk.Conn) (struct{}, error) { return struct{}{}, z.Delete(path, version) })
+	return err
+}
+
+// multi runs a transaction. If an operation fails, it returns that one's position.
+// The client types the operations as any.
+func (s *session) multi(ctx context.Context, ops ...any) (results []zk.MultiResponse, failed int, err error) {
+	var abandon func(<-chan struct{})
+	if _, creates := ops[0].(*zk.CreateRequest); creates {
+		abandon = func(done <-chan struct{}) {
+			s.abandoned.Add(1)
+			go func() {
+				<-done
+				s.abandoned.Add(-1)
+			}()
+		}
+	}
+	results, err = callOr(ctx, s, func(z *zk.Conn) ([]zk.MultiResponse, error) { return z.Multi(ops...) }, abandon)
+	for i, r := range results {
+		if r.Error != nil {
+			return nil, i, r.Error
+		}
+	}
+	if err == nil && len(results) != len(ops) {
+		err = fmt.Errorf("a transaction of %d operations has %d results", len(ops), len(results))
+	}
+	return results, -1, err
+}

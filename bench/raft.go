@@ -87,8 +87,8 @@ func raftHeld(ctx context.Context, _ *servers.Store, later *cleanups) (string, e
 	if err != nil {
 		return "", err
 	}
-	text, err := holdMany(ctx, clients[0], 1_000_000, 3, len(clients))
-	return text + " (the heap of three nodes and one client, divided by three)", err
+	text, err := holdMany(ctx, clients, 1_000_000, 3)
+	return text + ". Each node holds a third, and the heap is that of one", err
 }
 
 func raftSpread(ctx context.Context, _ *servers.Store, later *cleanups) (string, error) {

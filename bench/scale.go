@@ -35,7 +35,7 @@ func scaleCases() (cases []scaleCase) {
 				if err != nil {
 					return "", err
 				}
-				return holdMany(ctx, c, n, ttls, 1)
+				return holdMany(ctx, []*anylock.Client{c}, n, ttls)
 			}})
 		}
 	}
@@ -125,12 +125,12 @@ func spread(n int, do func(i int) error) error {
 
 func since(start time.Time) string { return rounded(time.Since(start).Seconds()) + " s" }
 
-// holdMany shares the heap's growth among the nodes that are in this process.
-func holdMany(ctx context.Context, c *anylock.Client, n, ttls, nodes int) (string, error) {
+// holdMany shares the locks, and the heap's growth, among clients.
+func holdMany(ctx context.Context, clients []*anylock.Client, n, ttls int) (string, error) {
 	leases := make([]*anylock.Lease, n)
 	heap, start := liveHeap(), time.Now()
 	if err := spread(n, func(i int) (err error) {
-		leases[i], err = c.Lock(ctx, "lock"+strconv.Itoa(i))
+		leases[i], err = clients[i%len(clients)].Lock(ctx, "lock"+strconv.Itoa(i))
 		return err
 	}); err != nil {
 		return "", err
@@ -140,9 +140,9 @@ func holdMany(ctx context.Context, c *anylock.Client, n, ttls, nodes int) (strin
 	if time.Sleep(time.Duration(ttls) * leases[0].TTL()); ttls > 0 {
 		held = fmt.Sprintf(" held for %d TTLs of %v with none lost,", ttls, leases[0].TTL())
 	}
-	each, goroutines := (liveHeap()-heap)/int64(n*nodes), runtime.NumGoroutine()
+	each, goroutines := (liveHeap()-heap)/int64(n*len(clients)), runtime.NumGoroutine()
 	start = time.Now()
-	if err := spread(n, func(i int) error { return c.Unlock(ctx, leases[i]) }); err != nil {
+	if err := spread(n, func(i int) error { return clients[i%len(clients)].Unlock(ctx, leases[i]) }); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("%d locks taken in %s,%s released in %s; %d bytes of heap each; %d goroutines",

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -43,12 +45,63 @@ func TestWritesLayout1(t *testing.T) {
 	s.Apply(&raft.Log{Data: cmd.encode()})
 	saved, err := s.Snapshot()
 	storetest.Must(t, err)
+	var written bytes.Buffer
+	storetest.Must(t, saved.(*snapshot).write(&written))
 	record := "24" + hex.EncodeToString(cmd.Items[0].Data)
 	if got := hex.EncodeToString(cmd.encode()); got != "0204060802"+"026b"+"0269"+"0a0c02"+record {
 		t.Errorf("the log entry is %s", got)
 	}
-	if got := hex.EncodeToString(saved.(snapshot)); got != "0208"+"026b"+"000002"+"0269"+"08"+record {
+	if got := hex.EncodeToString(written.Bytes()); got != "0208"+"026b"+"000002"+"0269"+"08"+record {
 		t.Errorf("the snapshot is %s", got)
+	}
+}
+
+// A busyWriter does something at each write.
+type busyWriter struct {
+	bytes.Buffer
+	meanwhile func()
+}
+
+func (w *busyWriter) Write(b []byte) (int, error) {
+	w.meanwhile()
+	return w.Buffer.Write(b)
+}
+
+func TestASnapshotHasNothingThatCameAfterIt(t *testing.T) {
+	const names = 4000
+	s, random := newState(), rand.New(rand.NewPCG(1, 2))
+	change := func(times int) {
+		for range times {
+			it := item{Key: strconv.Itoa(random.IntN(names)), ID: strconv.Itoa(random.IntN(3)), Keep: 1e9, Data: []byte("anylock 1 1 60000 8 0 ")}
+			if queued := s.table.Save(it.Key).Entries; len(queued) > 0 {
+				it.Seq = queued[0].Seq
+			}
+			ops := []op{opAcquire, opRelease, opRelease, opSetValue, opRemember}
+			s.Apply(&raft.Log{Data: (&command{Op: ops[random.IntN(len(ops))], Items: []item{it}}).encode()})
+		}
+	}
+	contents := func(s *state) (b []byte) {
+		for _, key := range s.table.All() {
+			b = appendState(b, key, s.table.Save(key))
+		}
+		return appendNumbers(b, s.table.Seq())
+	}
+	change(10 * names)
+	want := contents(s)
+	saved, err := s.Snapshot()
+	storetest.Must(t, err)
+	change(names / 10)
+	writes := 0
+	w := &busyWriter{meanwhile: func() {
+		writes++
+		change(names / 4)
+	}}
+	storetest.Must(t, saved.(*snapshot).write(w))
+
+	restored := newState()
+	storetest.Must(t, restored.Restore(io.NopCloser(w)))
+	if writes < 3 || !bytes.Equal(contents(restored), want) {
+		t.Errorf("after %d writes the snapshot differs from the state when it was taken", writes)
 	}
 }
 

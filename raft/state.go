@@ -3,7 +3,6 @@ package raft
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +22,7 @@ type state struct {
 	table   queue.Table
 	term    uint64                // of the last entry
 	entries int                   // applied since the last snapshot
+	saving  *snapshot             // the one being written, if any
 	due     time.Time             // nothing expires before it
 	waiters map[string]chan int64 // by claim ID
 	broken  error                 // set if an entry could not be read
@@ -70,6 +70,7 @@ func (s *state) Apply(entry *raft.Log) any {
 	s.table.Advance(cmd.Time) // so that tokens rise even if every folder is lost
 	r := &reply{Answers: make([]answer, len(cmd.Items))}
 	for i, it := range cmd.Items {
+		s.keepForSnapshot(it.Key)
 		switch a := &r.Answers[i]; cmd.Op {
 		case opAcquire:
 			d := layout.ParseRecord(it.ID, it.Data)
@@ -162,76 +163,4 @@ func (s *state) overdue() (commands []command) {
 		commands = append(commands, command{Op: opExpire, Term: s.term})
 	}
 	return commands
-}
-
-// A snapshot is the version and the last seq, and then for each name: its key, its
-// result's expiry in Unix µs or 0, that result, and its claims' number, IDs, seqs and
-// records.
-type snapshot []byte
-
-func (s *state) Snapshot() (raft.FSMSnapshot, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// It stops the node for as long as it takes, so a large state has one less often.
-	names := s.table.Len()
-	if s.entries < names/16 && names > 100_000 {
-		return nil, raft.ErrNothingNewToSnapshot
-	}
-	s.entries = 0
-	var record []byte
-	b := appendNumbers(make([]byte, 0, 160*names), formatVersion, s.table.Seq())
-	for key, saved := range s.table.States() {
-		var expires int64
-		if !saved.Result.Expires.IsZero() {
-			expires = saved.Result.Expires.UnixMicro()
-		}
-		b = appendNumbers(appendText(appendNumbers(appendText(b, key), expires), saved.Result.Value), int64(len(saved.Entries)))
-		for _, e := range saved.Entries {
-			record = layout.AppendRecord(record[:0], &e.Details)
-			b = appendText(appendNumbers(appendText(b, e.ID), e.Seq), record)
-		}
-	}
-	return snapshot(b), s.broken
-}
-
-func (b snapshot) Persist(sink raft.SnapshotSink) error {
-	if _, err := sink.Write(b); err != nil {
-		_ = sink.Cancel()
-		return err
-	}
-	return sink.Close()
-}
-
-func (snapshot) Release() {}
-
-func (s *state) Restore(from io.ReadCloser) error {
-	data, err := io.ReadAll(from)
-	if err != nil {
-		return err
-	}
-	d, table, now := newDecoder(data), queue.Table{Manual: true, Granted: s.wake}, time.Now()
-	table.Advance(d.number())
-	for len(d.rest) > 0 && d.err == nil {
-		var saved queue.State
-		key, expires, result := string(d.text()), d.number(), d.text()
-		if expires != 0 {
-			saved.Result = queue.Result{Value: result, Expires: time.UnixMicro(expires)}
-		}
-		for n := d.number(); n > 0 && d.err == nil; n-- {
-			id, seq := string(d.text()), d.number()
-			e := backend.Entry{Details: layout.ParseRecord(id, d.text()), Seq: seq}
-			saved.Entries, saved.Expires = append(saved.Entries, e), append(saved.Expires, now.Add(e.TTL))
-		}
-		table.Load(key, saved)
-	}
-	if d.err != nil {
-		return fmt.Errorf("reading a snapshot: %w", d.err)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.table, s.term, s.due = table, 0, time.Time{}
-	for id := range s.waiters {
-		s.wake(id, 0)
-	}
-	return nil
 }

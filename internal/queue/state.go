@@ -25,7 +25,7 @@ func (t *Table) Save(name string) State {
 	return s
 }
 
-// Load gives a saved state to a name that has none. The Table keeps its slices.
+// Load gives a name a saved state. The Table keeps its slices.
 func (t *Table) Load(name string, s State) {
 	if !s.Result.Expires.IsZero() {
 		t.setResult(name, s.Result)
@@ -86,7 +86,8 @@ func (t *Table) Overdue(now, latest time.Time, claim func(name, id string)) (res
 	return results, next
 }
 
-// States yields the state of each name that has one, in no order.
+// States yields the state of each name that has one, in no order. The Table may change
+// between one and the next, and a name that does may then be missed or repeated.
 func (t *Table) States() iter.Seq2[string, State] {
 	return func(yield func(string, State) bool) {
 		for name, q := range t.queues {

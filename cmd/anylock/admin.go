@@ -33,6 +33,7 @@ func newRaft(s *store) *cobra.Command {
 	var asJSON bool
 	members := &cobra.Command{
 		Use: "members", Short: "List the cluster's nodes", Args: exactly(0),
+		Example: "  anylock raft members --url raft://h1:7000",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			url, err := s.url()
 			if err != nil {
@@ -61,6 +62,7 @@ func newRaft(s *store) *cobra.Command {
 	}
 	cmd.AddCommand(members, &cobra.Command{
 		Use: "remove ADDRESS", Short: "Remove a node that will not come back", Args: exactly(1),
+		Example: "  anylock raft remove h3:7000 --url raft://h1:7000",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			url, err := s.url()
 			if err != nil {

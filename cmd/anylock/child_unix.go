@@ -36,7 +36,7 @@ func supervise(ctx context.Context, child *exec.Cmd, held context.Context, grace
 		child.SysProcAttr.Foreground, child.SysProcAttr.Ctty = true, tty.fd
 	}
 	dieWithParent(child.SysProcAttr)
-	err := child.Start()
+	child, err := launch(child)
 	signal.Ignore(syscall.SIGTTOU) // to take the terminal back; the child must not inherit this
 	if err != nil {
 		if child.SysProcAttr.Foreground {
@@ -85,6 +85,16 @@ func supervise(ctx context.Context, child *exec.Cmd, held context.Context, grace
 			return exit{code: j.status.ExitStatus()}, nil
 		}
 	}
+}
+
+// launch gives a script that has no #! line to the shell, as execvp(3) does.
+func launch(child *exec.Cmd) (*exec.Cmd, error) {
+	if err := child.Start(); !errors.Is(err, syscall.ENOEXEC) {
+		return child, err
+	}
+	shell := exec.Command("/bin/sh", append([]string{"--", child.Path}, child.Args[1:]...)...)
+	shell.Stdin, shell.Stdout, shell.Stderr, shell.Env, shell.SysProcAttr = child.Stdin, child.Stdout, child.Stderr, child.Env, child.SysProcAttr
+	return shell, shell.Start()
 }
 
 // A job is a command and its process group.

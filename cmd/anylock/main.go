@@ -126,6 +126,13 @@ func newRoot() *cobra.Command {
 		&cobra.Command{Use: "version", Short: "Print the version", Args: exactly(0), Run: func(*cobra.Command, []string) {
 			fmt.Println("anylock version", root.Version)
 		}})
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil { // which would succeed with any topic
+		help.Args = func(_ *cobra.Command, args []string) error {
+			_, _, err := root.Find(args)
+			return err
+		}
+	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		root.Version = info.Main.Version + " " + info.GoVersion
 	}

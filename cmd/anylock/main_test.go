@@ -83,6 +83,8 @@ func contains(t *testing.T, text string, wants ...string) {
 
 func TestExitCodes(t *testing.T) {
 	storetest.Lock(t, useFolder(t), "held", anylock.Shared())
+	script := filepath.Join(t.TempDir(), "no-shebang")
+	storetest.Must(t, os.WriteFile(script, []byte("exit $1\n"), 0o700))
 	down := "redis://u:hunter2@" + servers.Addresses(t, 1)[0]
 	for line, code := range map[string]int{
 		"run x -- true": 0, "run x -- false": 1, "run -n -s held -- true": 0, "run --permits 2 --fair -n held -- true": 0,
@@ -90,7 +92,8 @@ func TestExitCodes(t *testing.T) {
 		"run --max-hold 100ms x -- sleep 600": 70, "run x -- no-such-command": 127, "run x -- /dev/null": 126,
 		"run --url " + down + " x -- true": 69, "list --url " + down: 69, "compare " + down: 69,
 		"run x true": 64, "run x --": 64, "run --ttl 1ms x -- true": 64, "run -w soon x -- true": 64, "run --permits 0 x -- true": 64,
-		"run --url= x -- true": 64, "inspect": 64, "unlock x": 64, "nonsense": 64, "raft remvoe x": 64, "--version": 0, "run -x x -- true": 0, "inspect x " + down: 64, down: 64,
+		"run --url= x -- true": 64, "inspect": 64, "unlock x": 64, "nonsense": 64, "help nonsense": 64, "help": 0, "help raft remove": 0, "run x -- " + script + " 7": 7,
+		"raft remvoe x": 64, "--version": 0, "run -x x -- true": 0, "inspect x " + down: 64, down: 64,
 		"unlock x --claim gone": 1, "console --listen :0": 64, "version": 0, "completion bash": 0, "schema postgres": 0,
 	} {
 		p := start(t, strings.Fields(line)...)

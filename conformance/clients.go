@@ -1,13 +1,8 @@
 package conformance
 
 import (
-	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
@@ -17,8 +12,6 @@ import (
 
 // timeout is that of clients which are not meant to time out.
 const timeout = 2 * slack
-
-func newNamespace() string { return "check-" + strings.ToLower(rand.Text()[:10]) }
 
 // backend opens a URL as anylock.Open would, and returns its namespace too.
 func (t *trial) backend(url string) (backend.Backend, string) {
@@ -37,58 +30,6 @@ func (t *trial) backend(url string) (backend.Backend, string) {
 		return b, options.Namespace + ":"
 	}
 	return b, options.Namespace + "/"
-}
-
-// prepareNamespace puts the trial's namespace inside the URL's, where the account
-// has its rights, and arranges for its removal.
-func (t *trial) prepareNamespace() {
-	_, parent := t.backend(t.store.URL)
-	t.namespace = parent + t.namespace
-	t.purgeLater(t.namespace)
-}
-
-func (t *trial) purgeLater(namespace string) {
-	t.cleanup(func() {
-		t.audit(namespace, func(ctx context.Context, a backend.Auditor) {
-			// Purge's own connection is new, and the servers may just have come back.
-			for err := a.Purge(ctx); err != nil; err = a.Purge(ctx) {
-				t.expect(ctx.Err() == nil, "removing the namespace %s: %v", namespace, err)
-				time.Sleep(100 * time.Millisecond)
-			}
-		})
-	})
-}
-
-// audit does nothing if the driver is not an Auditor.
-func (t *trial) audit(namespace string, do func(context.Context, backend.Auditor)) {
-	ctx, cancel := context.WithTimeout(context.Background(), 6*slack)
-	defer cancel()
-	b, _ := t.backend(t.store.URL)
-	conn, err := b.Connect(backend.Settings{Namespace: namespace, TTL: longTTL, Timeout: timeout})
-	t.ok(err)
-	defer func() { _ = conn.Close(ctx) }()
-	if a, ok := conn.(backend.Auditor); ok {
-		do(ctx, a)
-	}
-}
-
-// clean checks that the store soon has nothing of the trial's.
-func (t *trial) clean(c *anylock.Client) {
-	t.eventually(2*slack, func() error {
-		for s, err := range c.List(t.ctx, "") {
-			return errors.Join(err, fmt.Errorf("%q is still listed", s.Name))
-		}
-		return nil
-	})
-	t.audit(t.namespace, func(ctx context.Context, a backend.Auditor) {
-		t.eventually(4*slack, func() error {
-			left, err := a.Residue(ctx)
-			if len(left) > 0 {
-				return fmt.Errorf("%d things are left in the store, such as %q", len(left), left[0])
-			}
-			return err
-		})
-	})
 }
 
 // A client is an anylock.Client whose link to the store a case can watch and break.
@@ -163,44 +104,4 @@ func (c *client) heal() {
 	c.isCut.Store(false)
 	c.tap.cut.Store(false)
 	c.eachRelay((*relay.Relay).Heal)
-}
-
-// A tap counts a client's calls to its driver, and can hold them back.
-type tap struct {
-	backend.Conn
-	calls atomic.Int64
-	cut   atomic.Bool
-}
-
-func (p *tap) pass(ctx context.Context, call func() error) error {
-	for p.calls.Add(1); p.cut.Load(); time.Sleep(5 * time.Millisecond) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-	}
-	return call()
-}
-
-func (p *tap) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return p.pass(ctx, func() error { return p.Conn.Acquire(ctx, claims, report) })
-}
-
-func (p *tap) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return p.pass(ctx, func() error { return p.Conn.Check(ctx, claims, report) })
-}
-
-func (p *tap) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	return p.pass(ctx, func() error { return p.Conn.Renew(ctx, claims, report) })
-}
-
-func (p *tap) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	return p.pass(ctx, func() error { return p.Conn.Release(ctx, claims, report) })
-}
-
-func (p *tap) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (held bool, err error) {
-	err = p.pass(ctx, func() (err error) {
-		held, err = p.Conn.Remember(ctx, cl, result, keep)
-		return err
-	})
-	return held, err
 }

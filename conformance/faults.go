@@ -153,7 +153,7 @@ func serverFault(t *trial, f Fault) {
 	start := time.Now()
 	t.ok(f.Inject(t.ctx))
 	if f.Available {
-		serves("during")
+		t.together(24, func(i int) { serves(fmt.Sprint("during", i)) }) // so many reach every shard
 		t.figure("recovery_ms", float64(time.Since(start).Milliseconds()))
 	}
 	t.sleep(time.Until(start.Add(held[0].TTL() + quick/2)))

@@ -23,8 +23,8 @@ const (
 	childSays      = "anylock child: "
 )
 
-// serveAsChild holds the lock "x" and prints its token, if this process is a
-// child. For each line of input it then prints whether it still holds it.
+// serveAsChild holds the lock "x" inside the Once of "k", and prints its token, if this
+// process is a child. After a line of input it prints whether it knows that it lost both.
 func serveAsChild(t *testing.T) bool {
 	url := os.Getenv(childURL)
 	if url == "" {
@@ -37,19 +37,25 @@ func serveAsChild(t *testing.T) bool {
 		t.Fatal(err)
 	}
 	defer func() { _ = c.Close() }()
-	lease, err := c.Lock(ctx, "x")
-	if err != nil {
+	var lost, unlock error
+	_, ran, err := c.Once(ctx, "k", longTTL, func(context.Context) ([]byte, error) {
+		lease, err := c.Lock(ctx, "x")
+		if err != nil {
+			t.Fatal(err)
+		}
+		fmt.Println(childSays + strconv.FormatInt(lease.Token(), 10))
+		bufio.NewScanner(os.Stdin).Scan()
+		lost, unlock = lease.Err(), c.Unlock(ctx, lease)
+		return []byte("child"), nil
+	})
+	if !ran {
 		t.Fatal(err)
 	}
-	fmt.Println(childSays + strconv.FormatInt(lease.Token(), 10))
-	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
-		lost := errors.Is(lease.Err(), anylock.ErrLost)
-		fmt.Println(childSays + fmt.Sprint(lost, errors.Is(c.Unlock(ctx, lease), anylock.ErrLost)))
-	}
+	fmt.Println(childSays + fmt.Sprint(errors.Is(lost, anylock.ErrLost), errors.Is(unlock, anylock.ErrLost), errors.Is(err, anylock.ErrUnrecorded)))
 	return true
 }
 
-// A child is another process, which holds the lock "x".
+// A child is another process, which holds the lock "x" and runs the Once of "k".
 type child struct {
 	t      *trial
 	cmd    *exec.Cmd
@@ -98,6 +104,7 @@ func (t *trial) takeOver(b *anylock.Client, holder *child, stop func(*os.Process
 	next := waiter.granted(shortTTL + t.store.Lateness + slack)
 	t.figure("takeover_ms", float64(waiter.at.Sub(start).Milliseconds()))
 	t.expect(next.Token() > holder.token, "token %d came after %d", next.Token(), holder.token)
+	t.once(b, "k", longTTL, []byte("next"), []byte("next"), true)
 	return next
 }
 
@@ -112,7 +119,8 @@ func pausedHolder(t *trial, test string) {
 	t.ok(err)
 	t.ok(resume(holder.cmd.Process))
 	said := holder.read()
-	t.expect(said == "true true", "straight after a pause, Err and Unlock gave ErrLost: %s", said)
+	t.expect(said == "true true true", "straight after a pause, Err and Unlock gave ErrLost, and Once ErrUnrecorded: %s", said)
+	t.once(b, "k", longTTL, nil, []byte("next"), false)
 	t.busy(t.open(), "x")
 	t.ok(next.Err())
 }

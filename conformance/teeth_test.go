@@ -49,6 +49,12 @@ func (b broken) Acquire(ctx context.Context, claims []backend.Claim, report back
 			claims[i].Limit = max(claims[i].Limit, 2)
 		case "short-ttl":
 			claims[i].TTL /= 2
+		case "long-ttl":
+			claims[i].TTL *= 100
+		case "folded-names":
+			claims[i].Name = strings.ToLower(claims[i].Name)
+		case "no-sharing":
+			claims[i].Limit = 1
 		}
 	}
 	return b.Conn.Acquire(ctx, claims, b.spoil(report))
@@ -77,8 +83,13 @@ func (b broken) Release(ctx context.Context, claims []backend.Claim, report back
 	return b.Conn.Release(ctx, claims, report)
 }
 
+func (b broken) Recall(ctx context.Context, name string) ([]byte, bool, error) {
+	result, found, err := b.Conn.Recall(ctx, name)
+	return result, found && b.flaw != "no-results", err
+}
+
 func TestBrokenBackendsFail(t *testing.T) {
-	cases := slices.Concat(promises, faults(Store{InProcess: true}, ""))
+	cases := slices.Concat(promises, recipes, faults(Store{InProcess: true}, ""))
 	for _, want := range []struct{ flaw, testCase, failure string }{
 		{"two-holders", "01_one_exclusive_holder", "which is held"},
 		{"two-holders", "random_workload", "too many holders"},
@@ -86,6 +97,11 @@ func TestBrokenBackendsFail(t *testing.T) {
 		{"falling-token", "random_workload", "ANYLOCK_SEED="},
 		{"no-renewal", "09_leases_renew", "which is held"},
 		{"short-ttl", "10_holder_learns_first", "before the last was told"},
+		{"no-renewal", "11_removal_is_reported", "should end has not"},
+		{"long-ttl", "12_the_dead_cost_one_ttl", "has not returned"},
+		{"folded-names", "03_names_are_bytes", "exclusion.go"},
+		{"no-sharing", "01_readers_exclude_writers", "exclusion.go"},
+		{"no-results", "once_runs_once", "the result of run"},
 		{"lost-wake-up", "07_waiters_sleep_and_wake", "not woken"},
 		{"leaked-claim", "04_lock_waits_until_ctx_ends", "1 waiters, want 1 and 0"},
 	} {

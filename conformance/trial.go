@@ -10,8 +10,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/anylock/anylock"
 )
 
 const (
@@ -86,6 +84,8 @@ func (t *trial) errorf(format string, args ...any) {
 	}
 }
 
+var helpers = []string{"trial.go", "clients.go", "namespace.go", "pending.go", "steps.go"}
+
 // caller names the line of the case that is failing.
 func caller() string {
 	for skip := 2; ; skip++ {
@@ -93,7 +93,7 @@ func caller() string {
 		if !ok || !strings.Contains(path, "conformance") {
 			return ""
 		}
-		if file := filepath.Base(path); file != "trial.go" && file != "clients.go" {
+		if file := filepath.Base(path); !slices.Contains(helpers, file) {
 			return fmt.Sprintf("%s:%d: ", file, line)
 		}
 	}
@@ -170,112 +170,5 @@ func (t *trial) together(n int, do func(i int)) {
 	}
 	if wg.Wait(); t.failed() {
 		runtime.Goexit()
-	}
-}
-
-func (t *trial) lock(c *anylock.Client, name string, opts ...anylock.Option) *anylock.Lease {
-	return t.lockIn(t.ctx, c, name, opts...)
-}
-
-func (t *trial) lockIn(ctx context.Context, c *anylock.Client, name string, opts ...anylock.Option) *anylock.Lease {
-	ctx, cancel := context.WithTimeout(ctx, 2*slack)
-	defer cancel()
-	lease, err := c.Lock(ctx, name, opts...)
-	t.ok(err)
-	return lease
-}
-
-func (t *trial) unlock(c *anylock.Client, lease *anylock.Lease) { t.ok(c.Unlock(t.ctx, lease)) }
-
-// busy checks that c cannot have a lock.
-func (t *trial) busy(c *anylock.Client, name string, opts ...anylock.Option) {
-	_, err := c.TryLock(t.ctx, name, opts...)
-	t.is(err, anylock.ErrLocked, fmt.Sprintf("TryLock of %.40q, which is held,", name))
-}
-
-// free checks that c can have a lock at once, and returns its token.
-func (t *trial) free(c *anylock.Client, name string, opts ...anylock.Option) int64 {
-	lease, err := c.TryLock(t.ctx, name, opts...)
-	t.ok(err)
-	t.unlock(c, lease)
-	return lease.Token()
-}
-
-// queue waits until a lock has so many holders and waiters.
-func (t *trial) queue(c *anylock.Client, name string, holders, waiters int) (s anylock.Status) {
-	t.eventually(slack, func() (err error) {
-		if s, err = c.Inspect(t.ctx, name); err == nil && (len(s.Holders) != holders || len(s.Waiters) != waiters) {
-			err = fmt.Errorf("%q has %d holders and %d waiters, want %d and %d", name, len(s.Holders), len(s.Waiters), holders, waiters)
-		}
-		return err
-	})
-	return s
-}
-
-// ends waits for a context to end, and returns the cause.
-func (t *trial) ends(ctx context.Context, limit time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-t.within(limit).Done():
-		t.fatalf("a context that should end has not, after %v", limit)
-	}
-	return context.Cause(ctx)
-}
-
-// A pending is a Lock that runs in the background.
-type pending struct {
-	t     *trial
-	done  chan struct{}
-	lease *anylock.Lease
-	err   error
-	at    time.Time
-	// overlapped is set if the rival was still valid when Lock returned.
-	overlapped bool
-}
-
-func (t *trial) begin(c *anylock.Client, name string, opts ...anylock.Option) *pending {
-	return t.beginAgainst(nil, c, name, opts...)
-}
-
-func (t *trial) beginAgainst(rival *anylock.Lease, c *anylock.Client, name string, opts ...anylock.Option) *pending {
-	p := &pending{t: t, done: make(chan struct{})}
-	t.workers.Go(func() {
-		defer close(p.done)
-		p.lease, p.err = c.Lock(t.ctx, name, opts...)
-		if p.at = time.Now(); p.err != nil && t.ctx.Err() == nil {
-			t.journal.logger().Info("a Lock in the background failed", "error", p.err)
-		}
-		p.overlapped = p.err == nil && rival != nil && (rival.Context().Err() == nil || rival.Err() == nil)
-	})
-	return p
-}
-
-func (p *pending) returned() bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (p *pending) wait(limit time.Duration) error {
-	select {
-	case <-p.done:
-	case <-p.t.within(limit).Done():
-		p.t.fatalf("Lock has not returned after %v", limit)
-	}
-	return p.err
-}
-
-func (p *pending) granted(limit time.Duration) *anylock.Lease {
-	p.t.ok(p.wait(limit))
-	return p.lease
-}
-
-func (p *pending) stillWaits() {
-	p.t.sleep(100 * time.Millisecond)
-	if p.returned() {
-		p.t.fatalf("Lock returned (error: %v) while the lock was held", p.err)
 	}
 }

@@ -3,6 +3,7 @@ package redis_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -28,10 +29,10 @@ func TestConformance(t *testing.T)       { conformance.Run(t, single("Redis", se
 func TestConformanceValkey(t *testing.T) { conformance.Run(t, single("Valkey", servers.Valkey)) }
 
 // failovers may lose a grant, since replication is asynchronous.
-func failovers(s *servers.Store) []conformance.Fault {
-	faults := storetest.Failovers(s)
+func failovers(s *servers.Store, primary storetest.Pick) []conformance.Fault {
+	faults := []conformance.Fault{storetest.Kill("leader killed", s, primary), storetest.Pause("leader paused", s, primary)}
 	for i := range faults {
-		faults[i].Forgets = true
+		faults[i].Available, faults[i].Forgets = true, true
 	}
 	return faults
 }
@@ -42,15 +43,33 @@ func TestConformanceSentinel(t *testing.T) {
 		lagging := storetest.Available(storetest.Kill("leader killed with replicas behind", s, storetest.Leader(s)))
 		lagging.Forgets = true
 		lagging.Prepare = func(ctx context.Context) error { return stallReplication(ctx, s) }
-		return storetest.Store("Redis Sentinel", s, append(failovers(s), lagging)...)
+		return storetest.Store("Redis Sentinel", s, append(failovers(s, storetest.Leader(s)), lagging)...)
 	})
 }
 
 func TestConformanceCluster(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
 		s := servers.Need(t, servers.RedisCluster, servers.Options{Nodes: 6})
-		return storetest.Store("Redis Cluster", s, failovers(s)...)
+		return storetest.Store("Redis Cluster", s, failovers(s, fullestPrimary(s))...)
 	})
+}
+
+// fullestPrimary picks a shard that has a lock.
+func fullestPrimary(s *servers.Store) storetest.Pick {
+	return func(ctx context.Context) (picked []*servers.Node, err error) {
+		most := int64(-1)
+		for _, n := range s.Nodes {
+			c := goredis.NewClient(&goredis.Options{Addr: n.Addr})
+			if keys := c.DBSize(ctx).Val(); keys > most && strings.Contains(c.Info(ctx, "replication").Val(), "role:master") {
+				picked, most = []*servers.Node{n}, keys
+			}
+			c.Close()
+		}
+		if picked == nil {
+			err = errors.New("no primary answers")
+		}
+		return picked, err
+	}
 }
 
 // stallReplication cuts the primary's replicas off until it restarts.

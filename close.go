@@ -103,21 +103,6 @@ func (c *Client) removeAll(deadline time.Time) error {
 	return err
 }
 
-// waitUntil says whether done was closed by the deadline.
-func waitUntil(done <-chan struct{}, deadline time.Time) bool {
-	if isClosed(done) {
-		return true
-	}
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
-	select {
-	case <-done:
-		return true
-	case <-timer.C:
-		return isClosed(done)
-	}
-}
-
 // A tally counts what Close waits for. Client.mu guards it.
 type tally struct {
 	n    int

@@ -94,5 +94,7 @@ func (c *config) apply(opts []ClientOption) error {
 	case len(c.Owner) > maxOwner:
 		return invalid("an owner must be at most %d bytes, not %d", maxOwner, len(c.Owner))
 	}
-	return checkTTL(c.TTL)
+	err := checkTTL(c.TTL)
+	c.TTL = wholeMillis(c.TTL)
+	return err
 }

@@ -32,8 +32,9 @@ type Claim struct {
 	Value []byte    `json:"value,omitempty"`
 	Mode  Mode      `json:"mode"`
 	// Permits is the n of Permits(n), in ModePermit.
-	Permits int           `json:"permits,omitempty"`
-	TTL     time.Duration `json:"ttl"`
+	Permits int `json:"permits,omitempty"`
+	// TTL is what the claim asked for.
+	TTL time.Duration `json:"ttl_ns"`
 }
 
 // Mode is the kind of a claim.

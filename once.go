@@ -116,7 +116,7 @@ func (c *Client) record(ctx context.Context, cl *claim, result []byte, keep time
 	request, start := cl.snapshot(), time.Now()
 	for failures := 1; ; failures++ {
 		attempt, cancel := context.WithTimeout(c.requests, c.timeout)
-		held, err := c.conn.Remember(attempt, request, result, keep)
+		held, err := c.conn.Remember(attempt, request, result, wholeMillis(keep))
 		cancel()
 		if err = c.storeError(err); err == nil && held {
 			return nil

@@ -37,7 +37,7 @@ type terms struct {
 // A live holder renews it. Stores round it; see [Lease.TTL].
 func WithTTL(d time.Duration) Option {
 	return func(t *terms) {
-		t.ttl = d
+		t.ttl = wholeMillis(d)
 		t.refuse(checkTTL(d))
 	}
 }
@@ -128,6 +128,11 @@ func checkTTL(d time.Duration) error {
 		return invalid("the TTL must be from 100ms to 24h, not %v", d)
 	}
 	return nil
+}
+
+// wholeMillis rounds a time up, so that no driver has to.
+func wholeMillis(d time.Duration) time.Duration {
+	return (d + time.Millisecond - 1).Truncate(time.Millisecond)
 }
 
 func checkValue(v []byte) error {

@@ -102,8 +102,9 @@ type Conn interface {
 	// Remember stores a result of up to 64 KiB, perhaps empty, under the name of
 	// an exclusive claim, in place of any earlier one. It does so in one step with
 	// a check that the claim still has the grant numbered Seq, and says whether it
-	// had. The result lasts for at least keep, which is from 100 ms to 366 days,
-	// and is then removed without being asked for. It is safe to repeat.
+	// had. The result lasts for at least keep, which is whole milliseconds from
+	// 100 ms to 366 days, and is then removed without being asked for. It is safe to
+	// repeat.
 	Remember(ctx context.Context, claim Claim, result []byte, keep time.Duration) (held bool, err error)
 
 	// Recall returns the result stored under a name, unless it has expired. It

@@ -19,7 +19,7 @@ type Details struct {
 	// Limit is how many holders the claim tolerates, itself included: 1 if it
 	// is exclusive, the number of permits, or Unlimited.
 	Limit int
-	// TTL is how long the claim lasts unless it is renewed.
+	// TTL is how long the claim lasts unless it is renewed, in whole milliseconds.
 	TTL time.Duration
 	// Since is when the claim was made, by its client's clock. It is for show.
 	Since time.Time

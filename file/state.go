@@ -52,7 +52,7 @@ func decode(content []byte, now time.Time) (name string, s queue.State, err erro
 	}
 	for _, cl := range file.Claims {
 		e, expires := backend.Entry{Details: layout.ParseRecord(cl.ID, cl.Record), Seq: cl.Seq}, time.UnixMicro(cl.Expires)
-		if latest := now.Add(e.TTL + time.Millisecond); e.TTL > 0 && expires.After(latest) { // the clock has gone back
+		if latest := now.Add(e.TTL); e.TTL > 0 && expires.After(latest) { // the clock has gone back
 			expires = latest
 		}
 		s.Entries, s.Expires = append(s.Entries, e), append(s.Expires, expires)

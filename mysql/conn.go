@@ -64,7 +64,7 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 			rows = fmt.Sprintf("(%s, '', '%d', LAST_INSERT_ID(%s), 0, 0, 0, 0, 0, '', ''), ", c.namespace, stripe, now)
 		}
 		return rows + fmt.Sprintf("(%s, %s, %s, LAST_INSERT_ID(), %d, %s + %[6]d, %[6]d, %d, %d, %s, %s)",
-			c.namespace, literal(cl.Name), literal(cl.ID), cl.Limit, now, cl.TTL.Microseconds()+1,
+			c.namespace, literal(cl.Name), literal(cl.ID), cl.Limit, now, cl.TTL.Microseconds(),
 			cl.Since.UnixMicro(), cl.Holds, literal(cl.Owner), literal(cl.Value))
 	})
 	insert := "INSERT INTO anylock_claims " +
@@ -104,7 +104,7 @@ func (c *conn) queues(ctx context.Context, first string, names []string, details
 				fields = fields[:4]
 			}
 			err := rows.Scan(fields...)
-			e.TTL, e.Since, e.Limit = (time.Duration(ttl) * time.Microsecond).Truncate(time.Millisecond), time.UnixMicro(since), max(e.Limit, 1)
+			e.TTL, e.Since, e.Limit = time.Duration(ttl)*time.Microsecond, time.UnixMicro(since), max(e.Limit, 1)
 			queues[name] = append(queues[name], e)
 			return err
 		})

@@ -3,7 +3,6 @@ package mysql
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -41,15 +40,4 @@ func (c *conn) sweep(ctx context.Context) time.Duration {
 		}
 	}
 	return 10*time.Second + rand.N(5*time.Second)
-}
-
-func (c *conn) Residue(ctx context.Context) ([]string, error) {
-	return c.column(ctx, "SELECT resource FROM anylock_claims WHERE namespace = "+c.namespace+" AND resource > '' "+
-		"UNION ALL SELECT resource FROM anylock_results WHERE namespace = "+c.namespace)
-}
-
-func (c *conn) Purge(ctx context.Context) error {
-	_, claims := c.exec(ctx, remove+"namespace = "+c.namespace)
-	_, results := c.exec(ctx, "DELETE FROM anylock_results WHERE namespace = "+c.namespace)
-	return errors.Join(claims, results)
 }

@@ -121,7 +121,7 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 	return c.stand(ctx, claims, report, lock(claims), with(insertClaims, c.channel,
 		resources(queue.Names(claims)), ids(claims), each(claims, stripeOf),
 		each(claims, func(cl *backend.Claim) int32 { return int32(cl.Limit) }),
-		each(claims, func(cl *backend.Claim) int64 { return cl.TTL.Microseconds() + 1 }),
+		each(claims, func(cl *backend.Claim) int64 { return cl.TTL.Microseconds() }),
 		each(claims, func(cl *backend.Claim) []byte { return layout.Record(&cl.Details) })))
 }
 

@@ -4,58 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/redisq"
 )
 
-const (
-	// grace is how long a round that a majority has answered, without deciding
-	// it, waits for the rest.
-	grace = 250 * time.Millisecond
-	// maxBacklog bounds the calls that wait for a silent server.
-	maxBacklog = 512
-)
-
-var errBacklog = errors.New("too many requests are unanswered")
-
-// A node is one of the servers. A round does not wait for all of them, so its
-// lane keeps a claim's later requests behind its earlier ones.
-type node struct {
-	redisq.Server
-	ordered  lane
-	renewals lane
-}
-
-type lane struct {
-	batch.Lane[*redisq.Call, redisq.Reply]
-	backlog atomic.Int32
-}
-
-func (l *lane) start(ctx context.Context, s redisq.Server, timeout time.Duration, strict bool) {
-	l.Context, l.Timeout, l.Strict = ctx, timeout, strict
-	l.Send = func(ctx context.Context, calls []*redisq.Call, report backend.Report[redisq.Reply]) error {
-		for i, r := range s.Run(ctx, calls, 0) {
-			report(i, r.Reply, r.Err)
-		}
-		return nil
-	}
-}
-
-func (l *lane) send(call *redisq.Call, done func(redisq.Reply, error)) {
-	if l.backlog.Add(1) > maxBacklog {
-		l.backlog.Add(-1)
-		done(redisq.Reply{}, errBacklog)
-		return
-	}
-	l.Submit(&batch.Op[*redisq.Call, redisq.Reply]{Request: call, Done: func(r redisq.Reply, err error) {
-		done(r, err)
-		l.backlog.Add(-1)
-	}})
-}
+// grace is how long a round that a majority has answered, without deciding it, waits
+// for the rest.
+const grace = 250 * time.Millisecond
 
 // A round is one request to all the servers, and the answers so far.
 type round[T any] struct {
@@ -157,47 +114,3 @@ func (r *round[T]) noMajority(cause error) error {
 	}
 	return fmt.Errorf("no majority of the %d servers: %w", servers, cause)
 }
-
-// A tally is what the servers that answered say of one claim.
-type tally struct {
-	votes, present int
-	seq            int64 // the highest
-	agree          int   // the votes with that seq
-	patience       time.Duration
-}
-
-func count(r *round[redisq.Reply], item int) tally {
-	t := tally{patience: time.Hour}
-	for _, a := range r.answers {
-		switch p := a.value.Place(item); {
-		case p.Seq > 0:
-			t.votes++
-			t.present++
-			if p.Seq > t.seq {
-				t.seq, t.agree = p.Seq, 0
-			}
-			if p.Seq == t.seq {
-				t.agree++
-			}
-		case p.Ticket > 0:
-			t.present++
-			t.patience = min(t.patience, p.Patience)
-		}
-	}
-	return t
-}
-
-// settled says whether the servers yet to answer cannot change, for any of the
-// items, whether a count is a majority.
-func settled(r *round[redisq.Reply], items int, counted func(i int, t tally) int) func() bool {
-	return func() bool {
-		for i := range items {
-			if n := counted(i, count(r, i)); n < r.majority && n+r.pending >= r.majority {
-				return false
-			}
-		}
-		return true
-	}
-}
-
-func votes(_ int, t tally) int { return t.votes }

@@ -1,44 +1,11 @@
 package redisq
 
 import (
-	"crypto/sha1"
-	"embed"
-	"encoding/hex"
-	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/layout"
-)
-
-//go:embed lua
-var lua embed.FS
-
-type script struct{ source, sha string }
-
-func load(parts ...string) *script {
-	var source []byte
-	for _, part := range append([]string{"head"}, parts...) {
-		text, err := lua.ReadFile("lua/" + part + ".lua")
-		if err != nil {
-			panic(err) // it is embedded
-		}
-		source = append(source, text...)
-	}
-	sum := sha1.Sum(source)
-	return &script{string(source), hex.EncodeToString(sum[:])}
-}
-
-var (
-	acquire = load("acquire_free", "lib", "queue", "acquire")
-	check   = load("lib", "queue", "check")
-	renew   = load("renew_held", "lib", "queue", "renew")
-	release = load("release_free", "lib", "queue", "release")
-	yield   = load("lib", "queue", "yield")
-	write   = load("lib", "queue", "write")
-	inspect = load("lib", "inspect")
 )
 
 // A Call is one run of a script on some locks. It can be sent to many servers.
@@ -89,10 +56,8 @@ func (c *Call) command(whole bool) []any {
 		}
 	}
 	cmd[2] = len(cmd) - 3
-	return append(append(cmd, c.keys.prefix, c.keys.client, len(c.locks), optional(c.floor), millis(c.MinUptime)), c.args...)
+	return append(append(cmd, c.keys.prefix, c.keys.client, len(c.locks), optional(c.floor), c.MinUptime.Milliseconds()), c.args...)
 }
-
-func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }
 
 // optional gives nothing for 0.
 func optional(n int64) any {
@@ -109,7 +74,7 @@ func (k Keys) Acquire(claims []backend.Claim, floor int64) *Call {
 	c.floor = floor
 	for i := range claims {
 		cl := &claims[i]
-		c.add(cl.Name, cl.ID, millis(cl.TTL), !cl.NoWait, layout.Record(&cl.Details))
+		c.add(cl.Name, cl.ID, cl.TTL.Milliseconds(), !cl.NoWait, layout.Record(&cl.Details))
 	}
 	return c
 }
@@ -120,7 +85,7 @@ func (k Keys) Check(claims []backend.Claim, floor int64) *Call {
 	c := k.call(check, len(claims), 2)
 	c.floor = floor
 	for i := range claims {
-		c.add(claims[i].Name, claims[i].ID, millis(claims[i].TTL))
+		c.add(claims[i].Name, claims[i].ID, claims[i].TTL.Milliseconds())
 	}
 	return c
 }
@@ -133,7 +98,7 @@ func (k Keys) Renew(claims []backend.Claim, agree bool) *Call {
 		c.floor = 1
 	}
 	for i := range claims {
-		c.add(claims[i].Name, claims[i].ID+" "+strconv.FormatInt(claims[i].Seq, 10)+" ", millis(claims[i].TTL))
+		c.add(claims[i].Name, claims[i].ID+" "+strconv.FormatInt(claims[i].Seq, 10)+" ", claims[i].TTL.Milliseconds())
 	}
 	return c
 }
@@ -167,7 +132,7 @@ func (k Keys) SetValue(cl *backend.Claim) *Call {
 // Remember stores a holder's result, and is otherwise like SetValue.
 func (k Keys) Remember(cl *backend.Claim, result []byte, keep time.Duration) *Call {
 	c := k.call(write, 1, 4)
-	c.add(cl.Name, cl.ID, optional(cl.Seq), millis(keep), result)
+	c.add(cl.Name, cl.ID, optional(cl.Seq), keep.Milliseconds(), result)
 	return c
 }
 
@@ -178,66 +143,4 @@ func (k Keys) Inspect(names []string) *Call {
 		c.add(name)
 	}
 	return c
-}
-
-// A Reply is a script's answer.
-type Reply struct {
-	all   int64 // if it is not 0, the place of every item
-	items []any // as go-redis gives them
-}
-
-// A Place is where a claim is on one server. At most one of Seq and Ticket is set.
-type Place struct {
-	Seq, Ticket int64
-	// Patience is how long a waiter may sleep before a holder could expire.
-	Patience time.Duration
-}
-
-func placeOf(at int64) Place { return Place{Seq: max(at, 0), Ticket: max(-at, 0)} }
-
-// Present says whether the claim is on the server.
-func (p Place) Present() bool { return p.Seq > 0 || p.Ticket > 0 }
-
-// AllHeld says that each claim of a Renew is granted with its own Seq, which its Place
-// then does not give.
-func (r Reply) AllHeld() bool { return r.all != 0 }
-
-// Place returns item i's.
-func (r Reply) Place(i int) Place {
-	if r.all != 0 {
-		return placeOf(r.all)
-	}
-	at, _ := r.items[2*i].(int64)
-	wait, _ := r.items[2*i+1].(int64)
-	p := placeOf(at)
-	p.Patience = time.Duration(wait) * time.Millisecond
-	return p
-}
-
-// Entries returns item i's queue. The Seq of a waiter is its ticket.
-func (r Reply) Entries(i int) []backend.Entry {
-	list, _ := r.items[i].([]any)
-	entries := make([]backend.Entry, 0, len(list)/3)
-	for ; len(list) >= 3; list = list[3:] {
-		id, _ := list[0].(string)
-		at, _ := list[1].(string)
-		record, _ := list[2].(string)
-		digits, waits := strings.CutPrefix(at, "-")
-		seq, _ := strconv.ParseInt(digits, 10, 64)
-		entries = append(entries, backend.Entry{Details: layout.ParseRecord(id, []byte(record)), Granted: !waits, Seq: seq})
-	}
-	return entries
-}
-
-func (c *Call) parse(value any) (r Reply, err error) {
-	r.all, _ = value.(int64)
-	r.items, _ = value.([]any)
-	want := 2 * len(c.locks)
-	if c.script == inspect {
-		want, r.all = len(c.locks), 0
-	}
-	if r.all == 0 && len(r.items) != want {
-		return r, fmt.Errorf("a script's reply has %d items, not %d", len(r.items), want)
-	}
-	return r, nil
 }

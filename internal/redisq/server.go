@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/layout"
 )
 
 // A Server is one Redis server, or a cluster that routes by itself.
@@ -128,7 +126,7 @@ func (s Server) pipeline(ctx context.Context, cmds []once, replicas int) error {
 	var wait *redis.IntCmd
 	if replicas > 0 {
 		deadline, _ := ctx.Deadline()
-		wait = redis.NewIntCmd(ctx, "wait", replicas, max(millis(time.Until(deadline)*3/4), 1))
+		wait = redis.NewIntCmd(ctx, "wait", replicas, max(time.Until(deadline).Milliseconds()*3/4, 1))
 		_ = pipe.Process(ctx, wait)
 	}
 	_, err := pipe.Exec(ctx)
@@ -171,55 +169,6 @@ func (s Server) Recall(ctx context.Context, k Keys, name string) (result []byte,
 		return nil, false, nil
 	}
 	return result, err == nil, err
-}
-
-// Names is as in backend.Conn, for one server.
-func (s Server) Names(ctx context.Context, k Keys, prefix, cursor string) (names []string, next string, err error) {
-	at, _ := strconv.ParseUint(cursor, 10, 64)
-	scan, err := Bound(ctx, s, func() (*redis.ScanCmd, error) {
-		// A key has none of the characters that are special in a pattern.
-		cmd := s.Client.ScanType(ctx, at, k.Lock(prefix)+"*", 2000, "string")
-		return cmd, cmd.Err()
-	})
-	if err != nil {
-		return nil, "", err
-	}
-	keys, at := scan.Val()
-	for _, key := range keys {
-		if name, ok := layout.Redis.Unescape(strings.TrimPrefix(key, k.prefix)); ok {
-			names = append(names, name)
-		}
-	}
-	if at != 0 {
-		next = strconv.FormatUint(at, 10)
-	}
-	return names, next, nil
-}
-
-func (s Server) allKeys(ctx context.Context, k Keys) (all []string, err error) {
-	for at, more := uint64(0), true; more && err == nil; more = at != 0 {
-		var keys []string
-		keys, at, err = s.Client.Scan(ctx, at, k.prefix+"*", 2000).Result()
-		all = append(all, keys...)
-	}
-	return all, err
-}
-
-// Residue lists the namespace's keys, but for its counters.
-func (s Server) Residue(ctx context.Context, k Keys) ([]string, error) {
-	keys, err := s.allKeys(ctx, k)
-	return slices.DeleteFunc(keys, func(key string) bool { return strings.HasPrefix(key, k.Counter()) }), err
-}
-
-// Purge deletes the namespace's keys.
-func (s Server) Purge(ctx context.Context, k Keys) error {
-	keys, err := s.allKeys(ctx, k)
-	pipe := s.Client.Pipeline()
-	for _, key := range keys { // one by one, for a cluster's sake
-		pipe.Del(ctx, key)
-	}
-	_, failure := pipe.Exec(ctx)
-	return errors.Join(err, failure)
 }
 
 // Classify is as in backend.Conn.

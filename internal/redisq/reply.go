@@ -1,0 +1,73 @@
+package redisq
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/layout"
+)
+
+// A Reply is a script's answer.
+type Reply struct {
+	all   int64 // if it is not 0, the place of every item
+	items []any // as go-redis gives them
+}
+
+// A Place is where a claim is on one server. At most one of Seq and Ticket is set.
+type Place struct {
+	Seq, Ticket int64
+	// Patience is how long a waiter may sleep before a holder could expire.
+	Patience time.Duration
+}
+
+func placeOf(at int64) Place { return Place{Seq: max(at, 0), Ticket: max(-at, 0)} }
+
+// Present says whether the claim is on the server.
+func (p Place) Present() bool { return p.Seq > 0 || p.Ticket > 0 }
+
+// AllHeld says that each claim of a Renew is granted with its own Seq, which its Place
+// then does not give.
+func (r Reply) AllHeld() bool { return r.all != 0 }
+
+// Place returns item i's.
+func (r Reply) Place(i int) Place {
+	if r.all != 0 {
+		return placeOf(r.all)
+	}
+	at, _ := r.items[2*i].(int64)
+	wait, _ := r.items[2*i+1].(int64)
+	p := placeOf(at)
+	p.Patience = time.Duration(wait) * time.Millisecond
+	return p
+}
+
+// Entries returns item i's queue. The Seq of a waiter is its ticket.
+func (r Reply) Entries(i int) []backend.Entry {
+	list, _ := r.items[i].([]any)
+	entries := make([]backend.Entry, 0, len(list)/3)
+	for ; len(list) >= 3; list = list[3:] {
+		id, _ := list[0].(string)
+		at, _ := list[1].(string)
+		record, _ := list[2].(string)
+		digits, waits := strings.CutPrefix(at, "-")
+		seq, _ := strconv.ParseInt(digits, 10, 64)
+		entries = append(entries, backend.Entry{Details: layout.ParseRecord(id, []byte(record)), Granted: !waits, Seq: seq})
+	}
+	return entries
+}
+
+func (c *Call) parse(value any) (r Reply, err error) {
+	r.all, _ = value.(int64)
+	r.items, _ = value.([]any)
+	want := 2 * len(c.locks)
+	if c.script == inspect {
+		want, r.all = len(c.locks), 0
+	}
+	if r.all == 0 && len(r.items) != want {
+		return r, fmt.Errorf("a script's reply has %d items, not %d", len(r.items), want)
+	}
+	return r, nil
+}

@@ -1,0 +1,17 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+)
+
+func (c *conn) Residue(ctx context.Context) ([]string, error) {
+	return c.column(ctx, "SELECT resource FROM anylock_claims WHERE namespace = "+c.namespace+" AND resource > '' "+
+		"UNION ALL SELECT resource FROM anylock_results WHERE namespace = "+c.namespace)
+}
+
+func (c *conn) Purge(ctx context.Context) error {
+	_, claims := c.exec(ctx, remove+"namespace = "+c.namespace)
+	_, results := c.exec(ctx, "DELETE FROM anylock_results WHERE namespace = "+c.namespace)
+	return errors.Join(claims, results)
+}

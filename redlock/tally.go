@@ -1,0 +1,51 @@
+package redlock
+
+import (
+	"time"
+
+	"github.com/anylock/anylock/internal/redisq"
+)
+
+// A tally is what the servers that answered say of one claim.
+type tally struct {
+	votes, present int
+	seq            int64 // the highest
+	agree          int   // the votes with that seq
+	patience       time.Duration
+}
+
+func count(r *round[redisq.Reply], item int) tally {
+	t := tally{patience: time.Hour}
+	for _, a := range r.answers {
+		switch p := a.value.Place(item); {
+		case p.Seq > 0:
+			t.votes++
+			t.present++
+			if p.Seq > t.seq {
+				t.seq, t.agree = p.Seq, 0
+			}
+			if p.Seq == t.seq {
+				t.agree++
+			}
+		case p.Ticket > 0:
+			t.present++
+			t.patience = min(t.patience, p.Patience)
+		}
+	}
+	return t
+}
+
+// settled says whether the servers yet to answer cannot change, for any of the
+// items, whether a count is a majority.
+func settled(r *round[redisq.Reply], items int, counted func(i int, t tally) int) func() bool {
+	return func() bool {
+		for i := range items {
+			if n := counted(i, count(r, i)); n < r.majority && n+r.pending >= r.majority {
+				return false
+			}
+		}
+		return true
+	}
+}
+
+func votes(_ int, t tally) int { return t.votes }

@@ -16,14 +16,14 @@ import (
 // It renews itself. Its methods are safe for concurrent use.
 type Lease struct {
 	hold   *hold
-	ctx    leaseContext
-	cancel context.CancelCauseFunc
 	outer  *Lease     // the next lease outwards in ctx, on any name
 	parent *Lease     // the lease that this one re-enters, if any
 	limit  int        // as the acquire asked
 	since  *time.Time // set only for an observer
 
 	// Client.mu guards the rest.
+	ctx      leaseContext // has the acquire's ctx until cancel is set
+	cancel   context.CancelCauseFunc
 	err      error // why it ended
 	unlocked bool
 	inner    int32               // re-entries directly under it that have not left
@@ -32,8 +32,7 @@ type Lease struct {
 
 func (h *hold) newLease(k *call, parent *Lease) *Lease {
 	l := &Lease{hold: h, outer: k.outer, parent: parent, limit: k.limit()}
-	l.ctx.lease = l
-	l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(k.ctx))
+	l.ctx = leaseContext{k.ctx, l}
 	if l.client().observer != nil {
 		l.since = new(time.Now())
 	}
@@ -56,7 +55,18 @@ func (l *Lease) TTL() time.Duration { return l.hold.claim.applied }
 // Context returns a context that ends when the lease does, with the cause that
 // [Lease.Err] gives. It has the values of the acquire's ctx, but not its
 // deadline or cancellation. An acquire of the same name under it re-enters.
-func (l *Lease) Context() context.Context { return &l.ctx }
+func (l *Lease) Context() context.Context {
+	c := l.client()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if l.cancel == nil { // many leases are never asked
+		l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.ctx.Context))
+		if l.err != nil {
+			l.cancel(l.err)
+		}
+	}
+	return &l.ctx
+}
 
 // Err returns nil while the lease is held. After that it returns an error that
 // matches [ErrLost], [ErrNotHeld] or [ErrClosed]. It reads the clock, so it is
@@ -110,8 +120,9 @@ func (l *Lease) client() *Client { return l.hold.claim.client }
 
 func (l *Lease) end(cause error) {
 	if l.err == nil {
-		l.err = cause
-		l.cancel(cause)
+		if l.err = cause; l.cancel != nil {
+			l.cancel(cause)
+		}
 		l.tellEnd()
 	}
 }

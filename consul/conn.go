@@ -2,7 +2,6 @@ package consul
 
 import (
 	"context"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -65,50 +64,6 @@ func (c *conn) Ping(ctx context.Context) error {
 }
 
 func writing(ctx context.Context) *api.WriteOptions { return (&api.WriteOptions{}).WithContext(ctx) }
-
-var ttlRange = regexp.MustCompile(`must be between \[([^=]+)=`)
-
-func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (string, time.Duration, error) {
-	ttl = max(ttl, time.Duration(c.minTTL.Load()))
-	// Health checks could end the session while its holder believes in it. A lock
-	// delay of 0 would be left out and mean 15 s, but -1 is sent as 0.
-	id, _, err := c.client.Session().CreateNoChecks(&api.SessionEntry{
-		Name: "anylock", TTL: ttl.String(), Behavior: api.SessionBehaviorDelete, LockDelay: -1,
-	}, writing(ctx))
-	if err == nil {
-		return id, ttl, nil
-	}
-	if m := ttlRange.FindStringSubmatch(err.Error()); m != nil {
-		if least, _ := time.ParseDuration(m[1]); least > ttl {
-			c.minTTL.Store(int64(least))
-			return c.CreateSession(ctx, least)
-		}
-	}
-	return "", 0, err
-}
-
-func (c *conn) KeepAlive(ctx context.Context, session string) error {
-	entry, _, err := c.client.Session().Renew(session, writing(ctx))
-	if err == nil && entry == nil {
-		return sessions.ErrGone
-	}
-	return err
-}
-
-func (c *conn) EndSession(ctx context.Context, session string) error {
-	_, err := c.client.Session().Destroy(session, writing(ctx))
-	return err
-}
-
-func (c *conn) Present(ctx context.Context, _ string, claims []backend.Claim) (present []bool, err error) {
-	present = make([]bool, len(claims))
-	for i, p := range c.whileThere(ctx, claims, func(*backend.Claim, string) []api.KVTxnOp { return nil }) {
-		if present[i], err = p.outcome(); err != nil {
-			return nil, err
-		}
-	}
-	return present, nil
-}
 
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	return c.pool.Renew(ctx, claims, report)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -23,6 +24,8 @@ type conn struct {
 	pool    *sessions.Pool
 	keeps   keeps
 	watches watches
+
+	lastTerm atomic.Uint64 // of the cluster, as last read
 }
 
 func connect(client *clientv3.Client, l *login, s backend.Settings) *conn {
@@ -72,27 +75,20 @@ func (c *conn) read(ctx context.Context, key string, opts ...clientv3.OpOption) 
 	return c.client.Get(clientv3.WithRequireLeader(ctx), key, opts...)
 }
 
-// Ping asks twice, since either request may go to a frozen member.
+func (c *conn) pingKey() string { return c.prefix + "=ping" }
+
 func (c *conn) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	answers := make(chan error, 2)
-	for range 2 {
-		go func() { answers <- c.ping(ctx) }()
-	}
-	if <-answers == nil {
-		return nil
-	}
-	return <-answers
+	_, err := hedged(ctx, c, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.ping(ctx) })
+	return err
 }
 
 // ping does not wait for a connection, as the client's own calls do until they time
 // out and lose the cause.
 func (c *conn) ping(ctx context.Context) (err error) {
 	if c.login == nil {
-		_, err = c.read(ctx, c.prefix+"=ping")
+		_, err = c.read(ctx, c.pingKey())
 	} else {
-		_, err = pb.NewKVClient(c.client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(c.prefix + "=ping")})
+		_, err = pb.NewKVClient(c.client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(c.pingKey())})
 	}
 	return err
 }

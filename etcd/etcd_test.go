@@ -1,10 +1,15 @@
 package etcd_test
 
 import (
+	"context"
 	"errors"
+	"reflect"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"go.uber.org/zap"
@@ -45,6 +50,50 @@ func TestSecure(t *testing.T) {
 		storetest.Must(t, a.Unlock(ctx, held))
 		waiter()
 	})
+}
+
+// A leader that wakes from a pause only sometimes revokes the leases that it knew, so the
+// test does that for it.
+func TestLocksOutliveTheLeasesOfAFrozenLeader(t *testing.T) {
+	s := servers.Need(t, servers.Etcd, servers.Options{Nodes: 3})
+	ctx, url := storetest.Within(t), s.URL()+"?ttl=15&timeout=3"
+	a, b := storetest.Open(t, url), storetest.Open(t, url)
+	var held []*anylock.Lease
+	for i := range 100 { // more than are read one by one
+		held = append(held, storetest.Lock(t, a, strconv.Itoa(i), anylock.WithValue([]byte("v"))))
+	}
+	waiter := storetest.Begin(t, b, "0")
+	before := storetest.Queue(t, a, "0", 1)
+
+	leader, err := s.Leader(ctx)
+	storetest.Must(t, err)
+	raw := direct(t, s)
+	raw.SetEndpoints(slices.DeleteFunc(s.Addrs(), func(addr string) bool { return addr == leader.Addr })...)
+	known, err := raw.Leases(ctx)
+	storetest.Must(t, errors.Join(err, leader.Pause()))
+	for _, lease := range known.Leases {
+		for inUse := true; inUse; time.Sleep(100 * time.Millisecond) {
+			storetest.Must(t, ctx.Err())
+			attempt, cancel := context.WithTimeout(ctx, time.Second)
+			r, err := raw.TimeToLive(attempt, lease.ID, clientv3.WithAttachedKeys())
+			inUse = err != nil || len(r.Keys) > 0
+			cancel()
+		}
+		if _, err := raw.Revoke(ctx, lease.ID); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			storetest.Must(t, err)
+		}
+	}
+
+	rival := storetest.Over(t, etcd.New(raw))()
+	if after := storetest.Queue(t, rival, "0", 1); !reflect.DeepEqual(after, before) {
+		t.Errorf("the queue was %+v, and is %+v", before, after)
+	}
+	for _, lease := range held {
+		storetest.Busy(t, rival, lease.Name())
+		storetest.Must(t, lease.Err())
+	}
+	storetest.Must(t, errors.Join(leader.Resume(), rival.ForceUnlock(ctx, "0", before.Holders[0].ID)))
+	waiter()
 }
 
 func TestOneServer(t *testing.T) {

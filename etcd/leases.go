@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -15,6 +16,20 @@ import (
 	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/sessions"
 )
+
+// A session has a new lease after each election. A leader that wakes from a pause may
+// revoke the leases that it knew, though its successor has renewed them. So a renewal
+// counts only in the term in which the lease was granted, and keys move to the new one.
+type session struct {
+	*conn
+	ttl   time.Duration
+	lease atomic.Pointer[lease]
+}
+
+type lease struct {
+	id   clientv3.LeaseID
+	term uint64 // read before the grant, so no later than that of its leader
+}
 
 func leaseID(session string) clientv3.LeaseID {
 	id, _ := strconv.ParseInt(session, 16, 64)
@@ -28,60 +43,142 @@ func sessionError(err error) error {
 	return err
 }
 
-func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (string, time.Duration, error) {
-	lease, err := c.client.Grant(ctx, int64(math.Ceil(ttl.Seconds())))
+// grant returns a new lease and the TTL that the server applies.
+func (c *conn) grant(ctx context.Context, ttl time.Duration) (clientv3.LeaseID, time.Duration, error) {
+	granted, err := hedged(ctx, c, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+		return c.client.Grant(ctx, int64(math.Ceil(ttl.Seconds())))
+	})
 	if err != nil {
-		return "", 0, err
+		return 0, 0, err
 	}
-	return strconv.FormatInt(int64(lease.ID), 16), time.Duration(lease.TTL) * time.Second, nil
+	return granted.ID, time.Duration(granted.TTL) * time.Second, nil
 }
 
-func (c *conn) KeepAlive(ctx context.Context, session string) error {
-	_, err := c.client.KeepAliveOnce(clientv3.WithRequireLeader(ctx), leaseID(session))
+// readTerm returns a term that is no earlier than that of any leader so far.
+func (c *conn) readTerm(ctx context.Context) (uint64, error) {
+	resp, err := hedged(ctx, c, func(ctx context.Context) (*clientv3.GetResponse, error) { return c.read(ctx, c.pingKey()) })
+	if err != nil {
+		return 0, err
+	}
+	c.lastTerm.Store(resp.Header.RaftTerm)
+	return resp.Header.RaftTerm, nil
+}
+
+func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (_ sessions.Session, _ time.Duration, err error) {
+	first := &lease{term: c.lastTerm.Load()} // one that is out of date only costs a move
+	if first.term == 0 {
+		if first.term, err = c.readTerm(ctx); err != nil {
+			return nil, 0, err
+		}
+	}
+	s := &session{conn: c}
+	if first.id, s.ttl, err = c.grant(ctx, ttl); err != nil {
+		return nil, 0, err
+	}
+	s.lease.Store(first)
+	return s, s.ttl, nil
+}
+
+func (s *session) ID() string { return strconv.FormatInt(int64(s.lease.Load().id), 16) }
+
+func (s *session) KeepAlive(ctx context.Context) error {
+	for {
+		current := s.lease.Load()
+		if err := s.renew(ctx, current.id); err != nil {
+			return err
+		}
+		term, err := s.readTerm(ctx)
+		if err != nil || term == current.term {
+			return err
+		}
+		id, _, err := s.grant(ctx, s.ttl)
+		// Another call's lease may have been granted before this call began.
+		if err != nil || s.lease.CompareAndSwap(current, &lease{id, term}) {
+			return err
+		}
+	}
+}
+
+func (s *session) renew(ctx context.Context, id clientv3.LeaseID) error {
+	once := func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
+		return s.client.KeepAliveOnce(clientv3.WithRequireLeader(ctx), id)
+	}
+	_, err := hedged(ctx, s.conn, once)
 	if isStale(err) { // only a plain request logs in again
-		_ = c.ping(ctx)
-		_, err = c.client.KeepAliveOnce(clientv3.WithRequireLeader(ctx), leaseID(session))
+		_ = s.Ping(ctx)
+		_, err = hedged(ctx, s.conn, once)
 	}
 	return sessionError(err)
 }
 
-func (c *conn) EndSession(ctx context.Context, session string) error {
-	_, err := c.client.Revoke(ctx, leaseID(session))
+func (s *session) End(ctx context.Context) error {
+	_, err := s.client.Revoke(ctx, s.lease.Load().id)
 	return err
 }
 
 // Present asks the lease for its keys, which is far cheaper than reading many. That
 // list may lag, so a key that it lacks is still read.
-func (c *conn) Present(ctx context.Context, session string, claims []backend.Claim) ([]bool, error) {
-	attached := map[string]bool{}
+func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, error) {
+	kept := make(map[string]bool, len(claims))
 	if len(claims) > batch.Max {
-		lease, err := c.client.TimeToLive(ctx, leaseID(session), clientv3.WithAttachedKeys())
+		resp, err := hedged(ctx, s.conn, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
+			return s.client.TimeToLive(ctx, s.lease.Load().id, clientv3.WithAttachedKeys())
+		})
 		if err != nil {
 			return nil, err
 		}
-		for _, key := range lease.Keys {
-			attached[string(key)] = true
+		for _, key := range resp.Keys {
+			kept[string(key)] = true
 		}
 	}
-	present := make([]bool, len(claims))
-	var unsure []int
+	keys := make([]string, len(claims))
+	var unsure []string
 	for i := range claims {
-		if present[i] = attached[c.key(&claims[i])]; !present[i] {
-			unsure = append(unsure, i)
+		if keys[i] = s.key(&claims[i]); !kept[keys[i]] {
+			unsure = append(unsure, keys[i])
 		}
 	}
 	for unsure := range slices.Chunk(unsure, batch.Max) {
-		ops := make([]clientv3.Op, len(unsure))
-		for j, i := range unsure {
-			ops[j] = clientv3.OpGet(c.key(&claims[i]), clientv3.WithCountOnly())
-		}
-		resp, err := c.txn(ctx, nil, ops...)
-		if err != nil {
-			return nil, err
-		}
-		for j, i := range unsure {
-			present[i] = resp.Responses[j].GetResponseRange().Count > 0
+		if err := s.keep(ctx, unsure, kept); err != nil {
+			return nil, sessionError(err)
 		}
 	}
+	present := make([]bool, len(claims))
+	for i, key := range keys {
+		present[i] = kept[key]
+	}
 	return present, nil
+}
+
+// keep notes which keys exist, once those are on the session's lease.
+func (s *session) keep(ctx context.Context, keys []string, kept map[string]bool) error {
+	txn := func(ops []clientv3.Op) (*clientv3.TxnResponse, error) {
+		return hedged(ctx, s.conn, func(ctx context.Context) (*clientv3.TxnResponse, error) { return s.txn(ctx, nil, ops...) })
+	}
+	reads := make([]clientv3.Op, len(keys))
+	for i, key := range keys {
+		reads[i] = clientv3.OpGet(key)
+	}
+	for {
+		resp, err := txn(reads)
+		if err != nil {
+			return err
+		}
+		current := s.lease.Load().id // after the read, so that no key moves back
+		var moves []clientv3.Op
+		for i, r := range resp.Responses {
+			found := r.GetResponseRange().Kvs
+			if kept[keys[i]] = len(found) > 0; len(found) > 0 && found[0].Lease != int64(current) {
+				unchanged := clientv3.Compare(clientv3.ModRevision(keys[i]), "=", found[0].ModRevision)
+				move := clientv3.OpPut(keys[i], "", clientv3.WithIgnoreValue(), clientv3.WithLease(current))
+				moves = append(moves, clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{move}, nil))
+			}
+		}
+		if len(moves) == 0 {
+			return nil
+		}
+		if _, err := txn(moves); err != nil {
+			return err
+		}
+	}
 }

@@ -17,25 +17,25 @@ import (
 // lasts a little longer than they must, so that many can share it.
 type keeps struct {
 	mu      sync.Mutex
-	session string
+	lease   clientv3.LeaseID
 	expires time.Time // no earlier
 }
 
-func (c *conn) leaseFor(ctx context.Context, keep time.Duration) (string, error) {
+func (c *conn) leaseFor(ctx context.Context, keep time.Duration) (clientv3.LeaseID, error) {
 	k, now := &c.keeps, time.Now()
 	deadline, _ := ctx.Deadline()
 	longest := keep + min(keep/32, time.Minute)
 	k.mu.Lock()
-	session, expires := k.session, k.expires
+	id, expires := k.lease, k.expires
 	k.mu.Unlock()
 	if expires.After(deadline.Add(keep)) && expires.Before(now.Add(longest+time.Second)) {
-		return session, nil
+		return id, nil
 	}
-	session, ttl, err := c.CreateSession(ctx, longest)
+	id, ttl, err := c.grant(ctx, longest)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.session, k.expires = session, now.Add(ttl)
-	return session, err
+	k.lease, k.expires = id, now.Add(ttl)
+	return id, err
 }
 
 func (c *conn) resultKey(name string) string {
@@ -43,11 +43,11 @@ func (c *conn) resultKey(name string) string {
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	session, err := c.leaseFor(ctx, keep)
+	id, err := c.leaseFor(ctx, keep)
 	if err != nil {
 		return false, err
 	}
-	held, err := c.ifHeld(ctx, &cl, clientv3.OpPut(c.resultKey(cl.Name), string(result), clientv3.WithLease(leaseID(session))))
+	held, err := c.ifHeld(ctx, &cl, clientv3.OpPut(c.resultKey(cl.Name), string(result), clientv3.WithLease(id)))
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		c.keeps.mu.Lock()
 		defer c.keeps.mu.Unlock()

@@ -10,7 +10,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"hash/maphash"
 	"maps"
 	"slices"
@@ -29,16 +28,22 @@ var ErrGone = errors.New("the session has ended")
 
 // Store is what a driver does for a Pool.
 type Store interface {
-	// CreateSession returns a new session's ID and the TTL that the store applies.
-	CreateSession(ctx context.Context, ttl time.Duration) (string, time.Duration, error)
-	// KeepAlive restarts a session's TTL, or gives ErrGone.
-	KeepAlive(ctx context.Context, session string) error
-	// EndSession removes a session and all that was written with it.
-	EndSession(ctx context.Context, session string) error
-	// Present says which of a session's claims are in the store.
-	Present(ctx context.Context, session string, claims []backend.Claim) ([]bool, error)
+	// CreateSession returns a new session and the TTL that the store applies.
+	CreateSession(ctx context.Context, ttl time.Duration) (Session, time.Duration, error)
 	// Remove is backend.Conn's Release.
 	Remove(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error
+}
+
+// A Session keeps what was written with it for as long as it is kept alive.
+type Session interface {
+	// ID is what to write with now.
+	ID() string
+	// KeepAlive restarts the TTL, or gives ErrGone.
+	KeepAlive(ctx context.Context) error
+	// Present says which of the claims are in the store, and kept by the last KeepAlive.
+	Present(ctx context.Context, claims []backend.Claim) ([]bool, error)
+	// End removes the session and all that it keeps.
+	End(ctx context.Context) error
 }
 
 // A Pool has one client's sessions.
@@ -53,19 +58,8 @@ type Pool struct {
 	seed    maphash.Seed
 }
 
-// A slot is a key's name that claims use in turn. A store remembers each key that was
-// deleted until it compacts, and walks past them all to read a queue.
-type slot struct {
-	session *session
-	n       int
-	hash    uint64
-}
-
-// reusedSlots is how many of a session's claims on one name have a slot of their own.
-const reusedSlots = 100
-
 type session struct {
-	id     string
+	Session
 	tag    string // in its keys' names
 	ttl    time.Duration
 	from   time.Time // when the last confirmed keep-alive was sent
@@ -109,7 +103,7 @@ func (p *Pool) acquire(ctx context.Context, ttl time.Duration, claims []backend.
 	p.mu.Unlock()
 
 	answered := make([]bool, len(claims))
-	err = enqueue(ctx, s.id, claims, func(i int, standing backend.Standing, err error) {
+	err = enqueue(ctx, s.ID(), claims, func(i int, standing backend.Standing, err error) {
 		answered[i] = true
 		p.note(s, &claims[i], standing.State, err)
 		standing.TTL, standing.From = s.ttl, from
@@ -137,39 +131,6 @@ func (p *Pool) note(s *session, cl *backend.Claim, state backend.State, err erro
 	p.forget(cl)
 }
 
-func (p *Pool) place(s *session, cl *backend.Claim) {
-	at := slot{s, 0, maphash.Comparable(p.seed, [2]string{s.tag, cl.Name})}
-	for ; at.n < reusedSlots; at.n, at.hash = at.n+1, at.hash+1 {
-		if _, taken := p.taken[at.hash]; !taken {
-			p.taken[at.hash] = struct{}{}
-			break
-		}
-	}
-	p.byClaim[cl.ID] = at
-	s.claims++
-}
-
-func (p *Pool) forget(cl *backend.Claim) {
-	if at, ok := p.byClaim[cl.ID]; ok {
-		at.session.claims--
-		delete(p.byClaim, cl.ID)
-		if at.n < reusedSlots {
-			delete(p.taken, at.hash)
-		}
-	}
-}
-
-// KeyOf returns the last part of a claim's key, from when it is given to Enqueue until
-// it is released. Another claim may have it next, so a write must check whose it is.
-func (p *Pool) KeyOf(cl *backend.Claim) string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if at, ok := p.byClaim[cl.ID]; ok && at.n < reusedSlots {
-		return fmt.Sprintf("%s-%02d", at.session.tag, at.n)
-	}
-	return cl.ID
-}
-
 // fresh returns a session that has most of its TTL ahead of it.
 func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
 	p.mu.Lock()
@@ -184,7 +145,7 @@ func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
 
 	s = &session{from: time.Now(), tag: strings.ToLower(rand.Text()[:16])}
 	var err error
-	if s.id, s.ttl, err = p.store.CreateSession(ctx, ttl); err != nil {
+	if s.Session, s.ttl, err = p.store.CreateSession(ctx, ttl); err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
@@ -207,7 +168,7 @@ func (p *Pool) refresh(ctx context.Context, s *session, age time.Duration) (time
 	if sent.Sub(from) < age {
 		return from, nil
 	}
-	err := p.store.KeepAlive(ctx, s.id)
+	err := s.KeepAlive(ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s.gone = s.gone || errors.Is(err, ErrGone); err == nil && sent.After(s.from) {
@@ -241,7 +202,7 @@ func (p *Pool) renew(ctx context.Context, s *session, claims []backend.Claim) (f
 	if from, err = p.refresh(ctx, s, s.ttl/20); err != nil {
 		return from, nil, err
 	}
-	present, err = p.store.Present(ctx, s.id, claims)
+	present, err = s.Present(ctx, claims)
 	return from, present, err
 }
 
@@ -263,7 +224,7 @@ func (p *Pool) sessionOf(cl *backend.Claim) *session {
 // SessionOf returns the ID of a claim's session, or "".
 func (p *Pool) SessionOf(cl *backend.Claim) string {
 	if s := p.sessionOf(cl); s != nil {
-		return s.id
+		return s.ID()
 	}
 	return ""
 }
@@ -287,7 +248,7 @@ func (p *Pool) Close(ctx context.Context) error {
 	p.mu.Unlock()
 	var errs []error
 	for _, s := range all {
-		errs = append(errs, p.store.EndSession(ctx, s.id))
+		errs = append(errs, s.End(ctx))
 	}
 	return errors.Join(errs...)
 }

@@ -1,0 +1,52 @@
+package sessions
+
+import (
+	"fmt"
+	"hash/maphash"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// A slot is a key's name that claims use in turn. A store remembers each key that was
+// deleted until it compacts, and walks past them all to read a queue.
+type slot struct {
+	session *session
+	n       int
+	hash    uint64
+}
+
+// reusedSlots is how many of a session's claims on one name have a slot of their own.
+const reusedSlots = 100
+
+func (p *Pool) place(s *session, cl *backend.Claim) {
+	at := slot{s, 0, maphash.Comparable(p.seed, [2]string{s.tag, cl.Name})}
+	for ; at.n < reusedSlots; at.n, at.hash = at.n+1, at.hash+1 {
+		if _, taken := p.taken[at.hash]; !taken {
+			p.taken[at.hash] = struct{}{}
+			break
+		}
+	}
+	p.byClaim[cl.ID] = at
+	s.claims++
+}
+
+func (p *Pool) forget(cl *backend.Claim) {
+	if at, ok := p.byClaim[cl.ID]; ok {
+		at.session.claims--
+		delete(p.byClaim, cl.ID)
+		if at.n < reusedSlots {
+			delete(p.taken, at.hash)
+		}
+	}
+}
+
+// KeyOf returns the last part of a claim's key, from when it is given to Enqueue until
+// it is released. Another claim may have it next, so a write must check whose it is.
+func (p *Pool) KeyOf(cl *backend.Claim) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if at, ok := p.byClaim[cl.ID]; ok && at.n < reusedSlots {
+		return fmt.Sprintf("%s-%02d", at.session.tag, at.n)
+	}
+	return cl.ID
+}

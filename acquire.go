@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/anylock/anylock/internal/pace"
@@ -34,23 +33,6 @@ func newCall(ctx context.Context, name string, opts []Option) *call {
 		}
 	}
 	return k
-}
-
-// reserved starts the names that anylock keeps for its own use in the store.
-// A user's name that starts with it gets it twice.
-const reserved = "\x00"
-
-func keyOf(name string) string {
-	if strings.HasPrefix(name, reserved) {
-		return reserved + name
-	}
-	return name
-}
-
-// nameOf undoes keyOf, unless key is one of anylock's own.
-func nameOf(key string) (string, bool) {
-	name, escaped := strings.CutPrefix(key, reserved)
-	return name, !escaped || strings.HasPrefix(name, reserved)
 }
 
 // overdue says whether the call has waited for as long as it may.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -20,6 +21,7 @@ type Lease struct {
 	parent *Lease     // the lease that this one re-enters, if any
 	limit  int        // as the acquire asked
 	since  *time.Time // set only for an observer
+	asked  sync.Once  // for its context
 
 	// Client.mu guards the rest.
 	ctx      leaseContext // has the acquire's ctx until cancel is set
@@ -56,15 +58,15 @@ func (l *Lease) TTL() time.Duration { return l.hold.claim.applied }
 // [Lease.Err] gives. It has the values of the acquire's ctx, but not its
 // deadline or cancellation. An acquire of the same name under it re-enters.
 func (l *Lease) Context() context.Context {
-	c := l.client()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if l.cancel == nil { // many leases are never asked
+	l.asked.Do(func() { // many leases never are
+		c := l.client()
+		c.mu.Lock()
+		defer c.mu.Unlock()
 		l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.ctx.Context))
 		if l.err != nil {
 			l.cancel(l.err)
 		}
-	}
+	})
 	return &l.ctx
 }
 

@@ -116,13 +116,6 @@ func (t *terms) limit() int {
 	return max(t.permits, 1)
 }
 
-func checkName(name string) error {
-	if name == "" || len(name) > maxName {
-		return invalid("a name must be 1 to %d bytes, not %d", maxName, len(name))
-	}
-	return nil
-}
-
 func checkTTL(d time.Duration) error {
 	if d < minTTL || d > maxTTL {
 		return invalid("the TTL must be from 100ms to 24h, not %v", d)

@@ -28,6 +28,9 @@ type Driver struct {
 	// Port is given to hosts that have none. Zero means that the URL's hosts
 	// are not network addresses.
 	Port int
+	// Separator is what the driver puts after the namespace, if that is not "/". The
+	// conformance suite makes its namespaces inside an account's own with it.
+	Separator string
 	// Params are the names of the parameters that the driver takes besides the
 	// common ones. The value of one named "token", or with "password" in its
 	// name, is kept out of errors and logs.

@@ -1,12 +1,14 @@
 package conformance
 
 import (
+	"cmp"
 	"strings"
 	"sync/atomic"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
+	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/relay"
 )
 
@@ -23,13 +25,7 @@ func (t *trial) backend(url string) (backend.Backend, string) {
 	}
 	b, err := target.Driver.Open(target.URL)
 	t.ok(err)
-	switch {
-	case options.Namespace == "":
-		return b, ""
-	case strings.HasPrefix(target.URL.Scheme, "red"):
-		return b, options.Namespace + ":"
-	}
-	return b, options.Namespace + "/"
+	return b, layout.Prefix(options.Namespace, cmp.Or(target.Driver.Separator, "/"))
 }
 
 // A client is an anylock.Client whose link to the store a case can watch and break.

@@ -128,7 +128,7 @@ func serverFault(t *trial, f Fault) {
 	holders := []*anylock.Client{t.openShort(impatient), t.open(impatient)}
 	b := t.open(impatient, anylock.WithDefaultTTL(8*shortTTL))
 	before := t.lock(b, "token")
-	t.unlock(b, before)
+	t.release(b, before)
 
 	healed := false
 	heal := func() {

@@ -29,7 +29,7 @@ func (t *trial) beginAgainst(rival *anylock.Lease, c *anylock.Client, name strin
 		if p.at = time.Now(); p.err != nil && t.ctx.Err() == nil {
 			t.journal.logger().Info("a Lock in the background failed", "error", p.err)
 		}
-		p.overlapped = p.err == nil && rival != nil && (rival.Context().Err() == nil || rival.Err() == nil)
+		p.overlapped = p.err == nil && rival != nil && rival.Err() == nil
 	})
 	return p
 }

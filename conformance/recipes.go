@@ -184,20 +184,25 @@ func electionSurvivesACut(t *trial) {
 	a := t.openFragile(anylock.WithDefaultTTL(shortTTL), anylock.WithTimeout(quick))
 	ours := election.New(a.Client, "boss")
 	shows := t.observe(ours)
-	var leading atomic.Bool
+	var leading atomic.Pointer[context.Context]
 	t.workers.Go(func() {
 		_ = ours.Run(t.ctx, []byte("a"), func(ctx context.Context) error {
-			leading.Store(true)
+			leading.Store(&ctx)
 			<-ctx.Done()
-			leading.Store(false)
 			return ctx.Err()
 		})
 	})
 	shows("a")
+	t.eventually(slack, func() error {
+		if leading.Load() == nil {
+			return errors.New("the leader's function has not begun")
+		}
+		return nil
+	})
 	a.cut()
 	term, err := election.New(t.open(), "boss").Campaign(t.within(shortTTL+t.store.Lateness+2*slack), []byte("b"))
 	t.ok(err)
-	t.expect(!leading.Load(), "two leaders at once")
+	t.is(anylock.Check(*leading.Load()), anylock.ErrLost, "the first term, once another leads,")
 	a.heal()
 	shows("b")
 	t.ok(term.Resign(t.ctx))

@@ -21,20 +21,30 @@ import (
 // A workload is workers that take locks in all modes while things go wrong.
 type workload struct {
 	*trial
-	seed      uint64
-	clients   []*client
-	histories []*history // of a mutex, a read-write lock and a semaphore
-	grants    atomic.Int64
-	losses    atomic.Int64
+	seed     uint64
+	clients  []*client
+	teams    [][]*history // each has a mutex, a read-write lock and a semaphore
+	quota    int64        // of grants after each fault
+	grants   atomic.Int64
+	handOffs atomic.Int64 // the grants that a client made by itself
+	losses   atomic.Int64
 }
 
 const (
-	workersPerClient = 3
-	faultsPerRound   = 3 // each round is checked alone, since the checker's memory grows fast
+	workersPerClient = 3  // in each team
+	signsOfLife      = 50 // the grants that must come soon after a fault
+	faultsPerRound   = 3  // each round is checked alone, since the checker's memory grows fast
+)
+
+// The kinds of lock, by their place in a team.
+const (
+	_ = iota // a mutex
+	readWrite
+	semaphore
 )
 
 func randomWorkload(t *trial) {
-	w := &workload{trial: t, seed: rand.Uint64(), histories: []*history{{name: "mutex"}, {name: "rw"}, {name: "permits"}}}
+	w := &workload{trial: t, seed: rand.Uint64(), quota: signsOfLife}
 	if seed, err := strconv.ParseUint(os.Getenv("ANYLOCK_SEED"), 10, 64); err == nil {
 		w.seed = seed
 	}
@@ -43,24 +53,27 @@ func randomWorkload(t *trial) {
 			t.errorf("to repeat the schedule, set ANYLOCK_SEED=%d", w.seed)
 		}
 	}()
-	wantGrants, wantFaults := int64(300), 2*faultsPerRound
+	teams, wantFaults := 1, 2*faultsPerRound
 	if os.Getenv("ANYLOCK_SOAK") == "1" {
-		wantGrants, wantFaults = 100_000, 100
+		teams, wantFaults, w.quota = 8, 100, 1000
+	}
+	for i := range teams {
+		w.teams = append(w.teams, []*history{{name: fmt.Sprint("mutex", i)}, {name: fmt.Sprint("rw", i)}, {name: fmt.Sprint("permits", i)}})
 	}
 	for range 4 {
 		w.clients = append(w.clients, t.openFragile(anylock.WithDefaultTTL(shortTTL), anylock.WithTimeout(quick)))
 	}
 
 	faults := 0
-	for round := uint64(0); w.grants.Load() < wantGrants || faults < wantFaults; round++ {
-		t.watchdog.Reset(hang)
+	for round := uint64(0); faults < wantFaults; round++ {
 		w.round(round)
 		faults += faultsPerRound
-		for _, h := range w.histories {
+		for _, h := range slices.Concat(w.teams...) {
 			t.ok(h.verify(fmt.Sprint(t.store.Name, " ", w.seed)))
 		}
 	}
 	t.figure("grants", float64(w.grants.Load()))
+	t.figure("hand_offs", float64(w.handOffs.Load()))
 	t.figure("faults", float64(faults))
 	t.figure("leases_lost", float64(w.losses.Load()))
 	t.clean(t.open())
@@ -71,7 +84,7 @@ func (w *workload) round(round uint64) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer stop()
-	for i := range workersPerClient * len(w.clients) {
+	for i := range len(w.teams) * workersPerClient * len(w.clients) {
 		random := rand.New(rand.NewPCG(w.seed, round<<8|uint64(i+1)))
 		workers.Go(func() {
 			for running.Err() == nil {
@@ -81,14 +94,17 @@ func (w *workload) round(round uint64) {
 	}
 	random := rand.New(rand.NewPCG(w.seed, round<<8))
 	for range faultsPerRound {
+		w.watchdog.Reset(hang)
 		w.inject(random)
-		before := w.grants.Load()
-		w.eventually(recovery, func() error {
-			if w.grants.Load() < before+50 {
-				return errors.New("no locks are granted, though the fault has ended")
-			}
-			return nil
-		})
+		for enough := w.grants.Load() + w.quota; w.grants.Load() < enough; {
+			soon := w.grants.Load() + signsOfLife
+			w.eventually(recovery, func() error {
+				if w.grants.Load() < soon {
+					return errors.New("no locks are granted, though the fault has ended")
+				}
+				return nil
+			})
+		}
 		w.sleep(300 * time.Millisecond)
 	}
 }
@@ -125,12 +141,13 @@ func (w *workload) inject(random *rand.Rand) {
 }
 
 func (w *workload) work(running context.Context, worker int, random *rand.Rand) {
-	c, h := w.clients[worker%len(w.clients)], w.histories[random.IntN(len(w.histories))]
+	team, kind := w.teams[worker/len(w.clients)/workersPerClient], random.IntN(3)
+	c, h := w.clients[worker%len(w.clients)], team[kind]
 	limit, opts := 1, []anylock.Option(nil)
 	switch {
-	case h.name == "rw" && random.IntN(3) > 0:
+	case kind == readWrite && random.IntN(3) > 0:
 		limit, opts = backend.Unlimited, append(opts, anylock.Shared())
-	case h.name == "permits":
+	case kind == semaphore:
 		limit, opts = 2, append(opts, anylock.Permits(2))
 	case random.IntN(4) == 0:
 		opts = append(opts, anylock.Fair())
@@ -158,7 +175,9 @@ func (w *workload) work(running context.Context, worker int, random *rand.Rand) 
 		pace.Sleep(running, time.Millisecond, nil)
 		return
 	}
-	w.grants.Add(1)
+	if w.grants.Add(1); lease.Token()%256 != 0 {
+		w.handOffs.Add(1)
+	}
 	valid := w.use(worker, h, lease, limit == 1, work)
 
 	unlocking := now()

@@ -155,11 +155,11 @@ func (s *shop) testPausedHolder(t *testing.T, guarded bool, sold int, outcome st
 }
 
 func (s *shop) testGuard(t *testing.T) {
-	s.restock(t, 1)
+	s.restock(t, 10)
 	ctx, resource := storetest.Within(t), "'\x00\xff"
 	storetest.Is(t, s.fence.Do(ctx, resource, 0, sell), fence.ErrStale)
 
-	// An old holder that comes between the new one's read and its write must wait.
+	// An old holder that comes after the new one's guard, and before its write, must wait.
 	late := make(chan error)
 	storetest.Must(t, s.fence.Do(ctx, resource, 1<<62+1, func(tx *sql.Tx) error {
 		go func() { late <- s.fence.Do(ctx, resource, 1<<62, sell) }()
@@ -169,7 +169,7 @@ func (s *shop) testGuard(t *testing.T) {
 	storetest.Is(t, <-late, fence.ErrStale)
 	storetest.Must(t, s.fence.Do(ctx, resource, 1<<62+1, sell)) // the same lease again
 	storetest.Must(t, s.fence.Do(ctx, resource+" ", 1, sell))   // another resource
-	s.hasSold(t, 1)
+	s.hasSold(t, 3)
 }
 
 func (s *shop) testOptimistic(t *testing.T) {

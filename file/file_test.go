@@ -43,7 +43,7 @@ func TestLayout(t *testing.T) {
 
 func TestNothingLeavesTheFolder(t *testing.T) {
 	parent := t.TempDir()
-	dir := filepath.Join(parent, "a", "b")
+	dir := filepath.Join(parent, "a", "b", "c", "d", "e")
 	c := storetest.Open(t, "file://"+dir+"?namespace=../..")
 	for _, name := range []string{"..", "../../x", "/x", `..\x`, "x\x00"} {
 		storetest.Lock(t, c, name)

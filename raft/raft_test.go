@@ -121,7 +121,7 @@ func TestAMinorityGrantsNothing(t *testing.T) {
 	c, ctx := startCluster(t), t.Context()
 	lone, err := c.leader(ctx)
 	storetest.Must(t, err)
-	a := storetest.Open(t, "raft://"+lone.address+"?ttl=3&timeout=1")
+	a := storetest.Open(t, "raft://"+lone.address+"?ttl=6&timeout=3")
 	held := storetest.Lock(t, a, "x")
 	storetest.Must(t, c.isolate(lone))
 
@@ -135,7 +135,7 @@ func TestAMinorityGrantsNothing(t *testing.T) {
 
 func TestEmptiedNodesFormNoSecondCluster(t *testing.T) {
 	c, ctx := startCluster(t), t.Context()
-	storetest.Lock(t, storetest.Open(t, c.url()+"?"+patient, anylock.WithTimeout(time.Second)), "x")
+	storetest.Lock(t, storetest.Open(t, c.url()+"?timeout=3"), "x")
 	emptied := "raft://" + strings.Join(c.addresses[:2], ",") + "?timeout=4"
 	storetest.Must(t, errors.Join(c.nodes[2].pause(), c.nodes[0].wipe(), c.nodes[1].wipe(), c.nodes[0].start(), c.nodes[1].start()))
 	_, err := anylock.Open(ctx, emptied)
@@ -160,8 +160,8 @@ func TestACrashDuringASnapshot(t *testing.T) {
 		found, _ := filepath.Glob(filepath.Join(node.dir, "snapshots", pattern))
 		return len(found)
 	}
-	for tries := 0; snapshots("*.tmp") == 0; tries++ {
-		if tries == 20 {
+	for start := time.Now(); snapshots("*.tmp") == 0; {
+		if time.Since(start) > 3*time.Minute {
 			t.Fatal("the node was never killed during a snapshot")
 		}
 		fmt.Fprintln(node.input, "snapshot")

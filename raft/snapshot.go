@@ -42,7 +42,8 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	return s.saving, nil
 }
 
-// keepForSnapshot comes before any change to a name.
+// keepForSnapshot comes before any change to a name, but for dropping a result that has
+// expired, which nothing reads.
 func (s *state) keepForSnapshot(key string) {
 	if p := s.saving; p != nil {
 		if _, kept := p.before[key]; !kept {

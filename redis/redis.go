@@ -24,10 +24,10 @@ import (
 
 func init() {
 	params := []string{"replicas"}
-	backend.Register("redis", backend.Driver{Port: 6379, Params: params, Open: open})
-	backend.Register("rediss", backend.Driver{Port: 6379, Params: params, Open: open})
-	backend.Register("redis+cluster", backend.Driver{Port: 6379, Params: params, Open: open})
-	backend.Register("redis+sentinel", backend.Driver{Port: 26379, Open: open,
+	backend.Register("redis", backend.Driver{Port: 6379, Separator: ":", Params: params, Open: open})
+	backend.Register("rediss", backend.Driver{Port: 6379, Separator: ":", Params: params, Open: open})
+	backend.Register("redis+cluster", backend.Driver{Port: 6379, Separator: ":", Params: params, Open: open})
+	backend.Register("redis+sentinel", backend.Driver{Port: 26379, Separator: ":", Open: open,
 		Params: []string{"replicas", "master", "sentinel_user", "sentinel_password"}})
 }
 

@@ -22,7 +22,7 @@ import (
 const maxServers = 15
 
 func init() {
-	backend.Register("redlock", backend.Driver{Port: 6379, Params: []string{"min_uptime"}, Open: open})
+	backend.Register("redlock", backend.Driver{Port: 6379, Separator: ":", Params: []string{"min_uptime"}, Open: open})
 }
 
 // An Option configures [New].

@@ -60,14 +60,13 @@ func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]ba
 		}
 	}
 	if len(winners) > 0 {
-		renewed := time.Now() // confirm extends them too
 		confirmed, err := c.confirm(ctx, winners)
 		for j, i := range unsure {
 			switch {
 			case err != nil:
 				report(i, backend.Standing{}, err)
-			case confirmed[j]:
-				report(i, backend.Standing{State: backend.Granted, Seq: winners[j].Seq, From: renewed}, nil)
+			case confirmed[j]: // it counts from the votes: if one expired, a later holder may have come and gone
+				report(i, backend.Standing{State: backend.Granted, Seq: winners[j].Seq, From: b.sent}, nil)
 			default:
 				b.claims[i].Seq = winners[j].Seq // confirm has renumbered its votes
 				lost = append(lost, i)

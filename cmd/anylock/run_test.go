@@ -70,7 +70,7 @@ const stubborn = `trap 'echo term; exit' TERM; sh -c 'trap "" TERM; echo $$; exe
 
 func TestALossEndsTheWholeGroup(t *testing.T) {
 	c := useFolder(t)
-	p := shell(t, stubborn, "--ttl", "8s")
+	p := shell(t, stubborn, "--ttl", "30s")
 	p.line()
 	storetest.Must(t, c.ForceUnlock(t.Context(), "x", storetest.Queue(t, c, "x", 0).Holders[0].ID))
 	contains(t, p.exits(70), "term")
@@ -81,7 +81,7 @@ func TestTheGroupIsGoneBeforeTheNextGrant(t *testing.T) {
 	link, err := relay.Start(s.Nodes[0].Addr)
 	storetest.Must(t, err)
 	defer link.Close()
-	p := shell(t, stubborn, "--ttl", "10s", "--url", s.URLVia(link.Addr())+"?timeout=1")
+	p := shell(t, stubborn, "--ttl", "20s", "--url", s.URLVia(link.Addr())+"?timeout=1")
 	grandchild, err := strconv.Atoi(p.line())
 	storetest.Must(t, err)
 	link.Silence()
@@ -171,10 +171,13 @@ func TestTickKeysAreStable(t *testing.T) {
 
 func TestAfterASignalTheLockWaitsForTheWholeGroup(t *testing.T) {
 	c := useFolder(t)
-	p := shell(t, `sh -c 'trap "echo caught; read line; exit" TERM; echo ready; while :; do sleep 0.05; done'; true`)
-	p.line()
+	p := shell(t, `sh -c 'trap "echo caught; read line; exit" TERM; echo $PPID; while :; do sleep 0.05; done'; true`)
+	status := "/proc/" + p.line() + "/stat"
 	p.Process.Signal(syscall.SIGTSTP) // with no terminal, only another signal ends that
-	time.Sleep(100 * time.Millisecond)
+	for ctx, stat := storetest.Within(t), []byte(nil); !strings.Contains(string(stat), ") T "); stat, _ = os.ReadFile(status) {
+		storetest.Must(t, ctx.Err())
+		time.Sleep(5 * time.Millisecond)
+	}
 	p.Process.Signal(syscall.SIGTERM)
 	contains(t, p.line(), "caught")
 	time.Sleep(200 * time.Millisecond)

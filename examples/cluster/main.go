@@ -100,17 +100,26 @@ func run(ctx context.Context) error {
 			err = nodes[m.Address].Process.Kill()
 		}
 	}
+	// What was printed before the kill says nothing of the work after it.
+	const mark = "after the kill"
+	fmt.Fprintln(input, mark)
+	for lines.Scan() && lines.Text() != mark {
+	}
 	return errors.Join(err, show())
 }
 
 func freeAddresses(n int) (addresses []string, err error) {
-	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
+	for port := 7000; port < 8000 && len(addresses) < n; port++ {
+		// A port from the range that the system hands out could be gone before its node starts.
+		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
 		if err != nil {
-			return nil, err
+			continue
 		}
 		defer func() { _ = l.Close() }()
 		addresses = append(addresses, l.Addr().String())
+	}
+	if len(addresses) < n {
+		return nil, errors.New("too few ports from 7000 to 7999 are free")
 	}
 	return addresses, nil
 }

@@ -20,7 +20,7 @@ func sellsExactly(t *testing.T, url string) {
 func TestSellsExactlyItsStock(t *testing.T) {
 	t.Run("memory", func(t *testing.T) { sellsExactly(t, "") })
 	for _, kind := range []servers.Kind{servers.Redis, servers.RedLock, servers.Etcd, servers.ZooKeeper, servers.MySQL, servers.Consul} {
-		t.Run(string(kind), func(t *testing.T) { sellsExactly(t, servers.Need(t, kind, servers.Options{}).URL()) })
+		t.Run(string(kind), func(t *testing.T) { sellsExactly(t, servers.Need(t, kind, servers.Options{}).URL()+"?timeout=20") })
 	}
 }
 

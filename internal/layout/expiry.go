@@ -23,8 +23,8 @@ func Result(result []byte, expires time.Time) []byte {
 	return append(fmt.Appendf(nil, "1 %d ", expires.UnixMilli()+1), result...)
 }
 
-// ParseResult undoes Result. The first two fields keep their place in every version.
-func ParseResult(stored []byte) (result []byte, expires time.Time, err error) {
+// parseResult undoes Result. The first two fields keep their place in every version.
+func parseResult(stored []byte) (result []byte, expires time.Time, err error) {
 	if fields := bytes.SplitN(stored, []byte(" "), 3); len(fields) == 3 {
 		if ms, err := strconv.ParseInt(string(fields[1]), 10, 64); err == nil {
 			return fields[2], time.UnixMilli(ms), nil
@@ -35,7 +35,7 @@ func ParseResult(stored []byte) (result []byte, expires time.Time, err error) {
 
 // Unexpired returns a stored result, unless it has expired.
 func Unexpired(stored []byte, now time.Time) (result []byte, found bool, err error) {
-	result, expires, err := ParseResult(stored)
+	result, expires, err := parseResult(stored)
 	if err != nil || now.After(expires) {
 		return nil, false, err
 	}

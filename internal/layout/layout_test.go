@@ -47,7 +47,7 @@ func TestABucketIsNeverDueEarly(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		keep := time.Duration(rapid.Int64Range(1e8, int64(366*24*time.Hour)).Draw(t, "keep"))
 		expires := time.Unix(1700000000, rapid.Int64Range(0, 1e15).Draw(t, "expires"))
-		_, stored, _ := ParseResult(Result(nil, expires))
+		_, stored, _ := parseResult(Result(nil, expires))
 		if late := Due(Bucket(expires, keep), stored); stored.Before(expires) || late < 0 || late > keep/16+2*time.Second {
 			t.Fatalf("the bucket is due %v after the result", late)
 		}
@@ -61,13 +61,13 @@ func FuzzRecord(f *testing.F) {
 		if d := ParseRecord("id", data); d.Limit < 1 || d.ID != "id" {
 			t.Errorf("%q reads as %+v", data, d)
 		}
-		ParseResult(data)
+		parseResult(data)
 
 		want := backend.Details{ID: "id", Limit: 2, TTL: time.Second, Since: time.UnixMicro(1), Owner: owner, Value: append([]byte("v"), data...)}
 		if got := ParseRecord("id", Record(&want)); !reflect.DeepEqual(got, want) {
 			t.Errorf("%+v reads back as %+v", want, got)
 		}
-		if got, _, err := ParseResult(Result(data, want.Since)); err != nil || !bytes.Equal(got, data) {
+		if got, _, err := parseResult(Result(data, want.Since)); err != nil || !bytes.Equal(got, data) {
 			t.Errorf("%q reads back as %q, %v", data, got, err)
 		}
 	})

@@ -4,6 +4,7 @@ package storetest
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/anylock/anylock"
@@ -102,6 +103,9 @@ func Failovers(s *servers.Store) []conformance.Fault {
 // Open returns a client that lives until the test ends.
 func Open(t testing.TB, url string, opts ...anylock.ClientOption) *anylock.Client {
 	t.Helper()
+	if !strings.Contains(url, "timeout=") { // a server that has just started can be slow
+		opts = append([]anylock.ClientOption{patient}, opts...)
+	}
 	c, err := anylock.Open(t.Context(), url, opts...)
 	Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })

@@ -1,0 +1,48 @@
+package anylock
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// ForceUnlock removes any client's claim, by the ID that [Client.Inspect] gave.
+// Its holder learns of that within one TTL, and until then may overlap with the
+// next, which has the higher token. A waiter queues again. It gives [ErrNotHeld]
+// if the claim is gone.
+func (c *Client) ForceUnlock(ctx context.Context, name, claimID string) error {
+	return c.fail("force unlock", name, c.forceUnlock(ctx, name, claimID))
+}
+
+func (c *Client) forceUnlock(ctx context.Context, name, claimID string) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	if claimID == "" {
+		return invalid("the claim's ID is empty")
+	}
+	// Only an ID that is in the queue goes to the driver, which may put it in a key.
+	key := keyOf(name)
+	queues, err := c.inspect(ctx, []string{key})
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(queues[0], func(e backend.Entry) bool { return e.ID == claimID }) {
+		return ErrNotHeld
+	}
+	var found bool
+	if err := c.request(ctx, func(ctx context.Context) error {
+		var failure error
+		claims := []backend.Claim{{Name: key, Details: backend.Details{ID: claimID}}}
+		err := c.conn.Release(ctx, claims, func(_ int, was bool, err error) { found, failure = was, err })
+		return cmp.Or(err, failure)
+	}); err != nil {
+		return err
+	}
+	if !found {
+		return ErrNotHeld
+	}
+	return nil
+}

@@ -1,0 +1,29 @@
+package anylock
+
+import (
+	"strings"
+)
+
+// reserved starts the names that anylock keeps for its own use in the store.
+// A user's name that starts with it gets it twice.
+const reserved = "\x00"
+
+func keyOf(name string) string {
+	if strings.HasPrefix(name, reserved) {
+		return reserved + name
+	}
+	return name
+}
+
+// nameOf undoes keyOf, unless key is one of anylock's own.
+func nameOf(key string) (string, bool) {
+	name, escaped := strings.CutPrefix(key, reserved)
+	return name, !escaped || strings.HasPrefix(name, reserved)
+}
+
+func checkName(name string) error {
+	if name == "" || len(name) > maxName {
+		return invalid("a name must be 1 to %d bytes, not %d", maxName, len(name))
+	}
+	return nil
+}

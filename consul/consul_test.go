@@ -3,11 +3,13 @@ package consul_test
 import (
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -114,6 +116,23 @@ func TestOneServer(t *testing.T) {
 		for _, waiter := range waiters {
 			waiter()
 		}
+	})
+	run("too many requests is an outage", func(t *testing.T) {
+		var requests atomic.Int64
+		agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.Nodes[0].Addr})
+		limiter := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if n := requests.Add(1); n > 1 && n < 6 { // the first is Open's
+				http.Error(w, "too many connections", http.StatusTooManyRequests)
+			} else {
+				agent.ServeHTTP(w, r)
+			}
+		}))
+		defer limiter.Close()
+		c := storetest.Open(t, s.URLVia(limiter.Listener.Addr().String()))
+		defer c.Close()
+		_, err := c.TryLock(t.Context(), "x")
+		storetest.Is(t, err, anylock.ErrUnavailable)
+		storetest.Lock(t, c, "x")
 	})
 	run("layout", func(t *testing.T) {
 		session, _, err := raw.Session().CreateNoChecks(nil, nil)

@@ -59,6 +59,13 @@ func testServer(t *testing.T, s *servers.Store) {
 		})
 		storetest.Must(t, east.Ping())
 	})
+	t.Run("a lock outlasts the server's idle timeout", func(t *testing.T) {
+		c := storetest.Over(t, mysql.New(direct(t, s, "wait_timeout=1")))(anylock.WithDefaultTTL(8 * time.Second))
+		held := storetest.Lock(t, c, "idle")
+		time.Sleep(held.TTL()) // its connection is closed before each renewal
+		storetest.Busy(t, storetest.Open(t, s.URL()), "idle")
+		storetest.Must(t, held.Err())
+	})
 	t.Run("without autocommit nothing is granted", func(t *testing.T) {
 		_, err := storetest.Over(t, mysql.New(direct(t, s, "autocommit=0")))().TryLock(t.Context(), "x")
 		storetest.Is(t, err, anylock.ErrInvalid)

@@ -1,6 +1,7 @@
 package zookeeper_test
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -8,12 +9,14 @@ import (
 	"net"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/relay"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/internal/storetest"
 	"github.com/anylock/anylock/zookeeper"
@@ -80,6 +83,22 @@ func TestOneServer(t *testing.T) {
 		if there, _, _ := raw.Exists("/a/b/anylock"); !there {
 			t.Error("the namespace is not under the chroot")
 		}
+	})
+	t.Run("a session follows its host to a new address", func(t *testing.T) {
+		old, err := relay.Start(addr)
+		storetest.Must(t, err)
+		var address atomic.Pointer[string]
+		address.Store(new(old.Addr()))
+		c := storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: []string{"zk.invalid:2181"},
+			Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, *address.Load())
+			}}))()
+		held := storetest.Lock(t, c, "moved")
+		address.Store(&addr)
+		old.Close()
+		storetest.Lock(t, c, "after the move")
+		storetest.Busy(t, storetest.Open(t, s.URL()), "moved")
+		storetest.Must(t, errors.Join(held.Err(), c.Close()))
 	})
 	t.Run("an empty namespace leaves the server's own znode alone", func(t *testing.T) {
 		c := storetest.Open(t, s.URL()+"?namespace=")

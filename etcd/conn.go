@@ -9,6 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/layout"
@@ -24,12 +25,13 @@ type conn struct {
 	pool    *sessions.Pool
 	keeps   keeps
 	watches watches
+	hedges  *semaphore.Weighted
 
 	lastTerm atomic.Uint64 // of the cluster, as last read
 }
 
 func connect(client *clientv3.Client, l *login, s backend.Settings) *conn {
-	c := &conn{client: client, login: l, prefix: layout.Prefix(s.Namespace, "/")}
+	c := &conn{client: client, login: l, prefix: layout.Prefix(s.Namespace, "/"), hedges: semaphore.NewWeighted(maxHedges)}
 	c.pool, c.watches.byPrefix = sessions.NewPool(c), map[string]*watch{}
 	c.watches.ctx, c.watches.stop = context.WithCancel(context.Background())
 	return c

@@ -5,8 +5,12 @@ import (
 	"time"
 )
 
-// hedgeAfter is how long a request may be with one member before the next is asked too.
-const hedgeAfter = 150 * time.Millisecond
+const (
+	// hedgeAfter is how long a request may be with one member before the next is asked too.
+	hedgeAfter = 150 * time.Millisecond
+	// maxHedges bounds the load that this adds when all members are slow.
+	maxHedges = 6
+)
 
 // hedged makes a request that is safe to repeat, and returns its first answer. The
 // client takes members in turn, frozen ones included, so a few requests in a row would
@@ -23,19 +27,23 @@ func hedged[T any](ctx context.Context, c *conn, ask func(context.Context) (T, e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	answers := make(chan answer, members)
-	for asked := 1; ; asked++ {
-		go func() {
-			value, err := ask(ctx)
-			answers <- answer{value, err}
-		}()
-		var again <-chan time.Time
-		if asked < members {
-			again = time.After(hedgeAfter * time.Duration(asked))
-		}
+	send := func() {
+		value, err := ask(ctx)
+		answers <- answer{value, err}
+	}
+	go send()
+	for asked := 1; ; {
 		select {
 		case a := <-answers:
 			return a.value, a.err
-		case <-again:
+		case <-time.After(hedgeAfter):
+		}
+		if asked < members && c.hedges.TryAcquire(1) {
+			asked++
+			go func() {
+				defer c.hedges.Release(1)
+				send()
+			}()
 		}
 	}
 }

@@ -31,6 +31,9 @@ func startEtcd(ctx context.Context, s *Store) error {
 			"--initial-cluster=" + strings.Join(members, ","),
 			"--logger=zap",
 		}
+		if len(s.Nodes) > 1 { // a long run's deleted keys would slow every read
+			n.spec.argv = append(n.spec.argv, "--auto-compaction-mode=periodic", "--auto-compaction-retention=10s")
+		}
 		if s.options.TLS {
 			n.spec.argv = append(n.spec.argv,
 				"--client-cert-auth",

@@ -132,10 +132,10 @@ func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, 
 		}
 	}
 	keys := make([]string, len(claims))
-	var unsure []string
+	var unsure []made
 	for i := range claims {
 		if keys[i] = s.key(&claims[i]); !kept[keys[i]] {
-			unsure = append(unsure, keys[i])
+			unsure = append(unsure, made{keys[i], revisionOf(&claims[i])})
 		}
 	}
 	for unsure := range slices.Chunk(unsure, batch.Max) {
@@ -150,14 +150,20 @@ func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, 
 	return present, nil
 }
 
+// A made key is one claim's. Another may have had its name before, or have it since.
+type made struct {
+	key      string
+	revision int64
+}
+
 // keep notes which keys exist, once those are on the session's lease.
-func (s *session) keep(ctx context.Context, keys []string, kept map[string]bool) error {
+func (s *session) keep(ctx context.Context, keys []made, kept map[string]bool) error {
 	txn := func(ops []clientv3.Op) (*clientv3.TxnResponse, error) {
 		return hedged(ctx, s.conn, func(ctx context.Context) (*clientv3.TxnResponse, error) { return s.txn(ctx, nil, ops...) })
 	}
 	reads := make([]clientv3.Op, len(keys))
-	for i, key := range keys {
-		reads[i] = clientv3.OpGet(key)
+	for i, k := range keys {
+		reads[i] = clientv3.OpGet(k.key)
 	}
 	for {
 		resp, err := txn(reads)
@@ -167,10 +173,10 @@ func (s *session) keep(ctx context.Context, keys []string, kept map[string]bool)
 		current := s.lease.Load().id // after the read, so that no key moves back
 		var moves []clientv3.Op
 		for i, r := range resp.Responses {
-			found := r.GetResponseRange().Kvs
-			if kept[keys[i]] = len(found) > 0; len(found) > 0 && found[0].Lease != int64(current) {
-				unchanged := clientv3.Compare(clientv3.ModRevision(keys[i]), "=", found[0].ModRevision)
-				move := clientv3.OpPut(keys[i], "", clientv3.WithIgnoreValue(), clientv3.WithLease(current))
+			key, found := keys[i].key, r.GetResponseRange().Kvs
+			if kept[key] = len(found) > 0 && found[0].CreateRevision == keys[i].revision; kept[key] && found[0].Lease != int64(current) {
+				unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", found[0].ModRevision)
+				move := clientv3.OpPut(key, "", clientv3.WithIgnoreValue(), clientv3.WithLease(current))
 				moves = append(moves, clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{move}, nil))
 			}
 		}

@@ -48,6 +48,12 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 	return nil
 }
 
+// revisionOf returns the create revision of a claim's key, which is its Ref.
+func revisionOf(cl *backend.Claim) int64 {
+	revision, _ := strconv.ParseInt(cl.Ref, 10, 64)
+	return revision
+}
+
 // madeAt is the condition that a key has a create revision, or with 0 is missing.
 func madeAt(key string, revision int64) []clientv3.Cmp {
 	return []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", revision)}
@@ -121,8 +127,7 @@ func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backen
 	keys, revisions := make([]string, len(claims)), make([]int64, len(claims))
 	var unknown []int
 	for i := range claims {
-		keys[i] = c.key(&claims[i])
-		if revisions[i], _ = strconv.ParseInt(claims[i].Ref, 10, 64); claims[i].Ref == "" {
+		if keys[i], revisions[i] = c.key(&claims[i]), revisionOf(&claims[i]); claims[i].Ref == "" {
 			unknown, revisions[i] = append(unknown, i), -1
 		}
 	}

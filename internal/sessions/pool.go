@@ -49,6 +49,7 @@ type Session interface {
 // A Pool has one client's sessions.
 type Pool struct {
 	store Store
+	tag   string // in its keys' names
 
 	mu      sync.Mutex
 	current map[time.Duration]*session // by the TTL asked for
@@ -60,17 +61,18 @@ type Pool struct {
 
 type session struct {
 	Session
-	tag    string // in its keys' names
 	ttl    time.Duration
 	from   time.Time // when the last confirmed keep-alive was sent
 	claims int
 	gone   bool
 	doubts []backend.Claim // may yet appear in the store
+	spoilt []slot          // theirs, which stay taken while that is so
 }
 
 // NewPool returns an empty Pool.
 func NewPool(store Store) *Pool {
-	return &Pool{store: store, current: map[time.Duration]*session{}, all: map[*session]struct{}{}, byClaim: map[string]slot{}, taken: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
+	return &Pool{store: store, tag: strings.ToLower(rand.Text()[:16]),
+		current: map[time.Duration]*session{}, all: map[*session]struct{}{}, byClaim: map[string]slot{}, taken: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
 }
 
 // Enqueue is backend.Conn's Acquire for claims on one session. It gives ErrGone,
@@ -125,6 +127,7 @@ func (p *Pool) note(s *session, cl *backend.Claim, state backend.State, err erro
 		s.gone = true
 	case err != nil:
 		s.doubts = append(s.doubts, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
+		p.spoil(cl)
 	case state != backend.Absent:
 		return
 	}
@@ -143,7 +146,7 @@ func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
 		}
 	}
 
-	s = &session{from: time.Now(), tag: strings.ToLower(rand.Text()[:16])}
+	s = &session{from: time.Now()}
 	var err error
 	if s.Session, s.ttl, err = p.store.CreateSession(ctx, ttl); err != nil {
 		return nil, err
@@ -151,7 +154,12 @@ func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	expired := func(s *session) bool { return s.gone || time.Since(s.from) > 3*s.ttl }
-	maps.DeleteFunc(p.all, func(s *session, _ struct{}) bool { return expired(s) })
+	for old := range p.all {
+		if expired(old) {
+			delete(p.all, old)
+			p.vacate(old.spoilt...)
+		}
+	}
 	maps.DeleteFunc(p.current, func(_ time.Duration, s *session) bool { return expired(s) })
 	p.current[ttl], p.all[s] = s, struct{}{}
 	return s, nil

@@ -8,18 +8,19 @@ import (
 )
 
 // A slot is a key's name that claims use in turn. A store remembers each key that was
-// deleted until it compacts, and walks past them all to read a queue.
+// deleted until it compacts, and walks past them all to read a queue. Slots
+// outlast sessions, or time-outs would bring new keys, and those more time-outs.
 type slot struct {
 	session *session
 	n       int
 	hash    uint64
 }
 
-// reusedSlots is how many of a session's claims on one name have a slot of their own.
+// reusedSlots is how many of a client's claims on one name have a slot of their own.
 const reusedSlots = 100
 
 func (p *Pool) place(s *session, cl *backend.Claim) {
-	at := slot{s, 0, maphash.Comparable(p.seed, [2]string{s.tag, cl.Name})}
+	at := slot{s, 0, maphash.String(p.seed, cl.Name)}
 	for ; at.n < reusedSlots; at.n, at.hash = at.n+1, at.hash+1 {
 		if _, taken := p.taken[at.hash]; !taken {
 			p.taken[at.hash] = struct{}{}
@@ -30,10 +31,27 @@ func (p *Pool) place(s *session, cl *backend.Claim) {
 	s.claims++
 }
 
+// forget frees a claim's slot.
 func (p *Pool) forget(cl *backend.Claim) {
 	if at, ok := p.byClaim[cl.ID]; ok {
 		at.session.claims--
 		delete(p.byClaim, cl.ID)
+		p.vacate(at)
+	}
+}
+
+// spoil forgets a claim that may yet appear, and keeps its slot until its session ends.
+func (p *Pool) spoil(cl *backend.Claim) {
+	at := p.byClaim[cl.ID]
+	if _, lives := p.all[at.session]; lives {
+		at.session.claims--
+		delete(p.byClaim, cl.ID)
+		at.session.spoilt = append(at.session.spoilt, at)
+	}
+}
+
+func (p *Pool) vacate(slots ...slot) {
+	for _, at := range slots {
 		if at.n < reusedSlots {
 			delete(p.taken, at.hash)
 		}
@@ -46,7 +64,7 @@ func (p *Pool) KeyOf(cl *backend.Claim) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if at, ok := p.byClaim[cl.ID]; ok && at.n < reusedSlots {
-		return fmt.Sprintf("%s-%02d", at.session.tag, at.n)
+		return fmt.Sprintf("%s-%02d", p.tag, at.n)
 	}
 	return cl.ID
 }

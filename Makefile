@@ -6,11 +6,11 @@ DRIVERS := ./redis ./mysql ./etcd ./consul ./zookeeper ./raft ./postgres ./redlo
 # to those that are running.
 GO_TEST := $(CURDIR)/scripts/in-memory go test -count=1 -p 4 -toolexec='nice -n 10' -timeout=20m $(if $(filter 1,$(RACE)),-race) $(TESTFLAGS)
 
-LINT_VERSION := 2.15.0
-GO_BIN := $(or $(shell go env GOBIN),$(shell go env GOPATH)/bin)
-LINT := $(GO_BIN)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_HOME := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/anylock/golangci-lint-$(LINT_VERSION)
+LINT := $(LINT_HOME)/bin/golangci-lint
 
-.PHONY: test lint linter guards api soak compare bench scale servers
+.PHONY: test lint guards cross api soak compare bench scale servers
 
 # Every test, on real servers. None is skipped for want of one.
 # The drivers take longest, so they start first.
@@ -18,22 +18,26 @@ test:
 	scripts/with-servers $(GO_TEST) $(DRIVERS) ./...
 	cd bench && ../scripts/with-servers $(GO_TEST) ./...
 
-lint: linter
+lint: $(LINT)
 	@set -e; for module in $(MODULES); do \
 		echo "lint $$module"; \
 		(cd $$module && go build ./... && go vet ./... && \
 			"$(LINT)" run --config "$(CURDIR)/.golangci.yml" ./...); \
 	done
 
-linter:
-	@"$(LINT)" version 2>/dev/null | grep -qF 'version $(LINT_VERSION) ' || \
-		go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+# conda-forge's build saves minutes of compiling.
+$(LINT):
+	micromamba create --yes --quiet --prefix "$(LINT_HOME)" --override-channels --channel conda-forge \
+		golangci-lint=$(LINT_VERSION) 2>/dev/null || \
+		GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
-guards:
+guards: cross
 	scripts/check-api
 	@set -e; for module in $(MODULES); do (cd $$module && go mod tidy -diff); done
+
+cross:
 	@set -e; for os in darwin windows; do \
-		echo "build for $$os"; GOOS=$$os go build -gcflags='all=-N -l' -o /dev/null ./cmd/anylock; \
+		echo "build for $$os"; GOOS=$$os go build -race=false -gcflags='all=-N -l' -o /dev/null ./cmd/anylock; \
 	done
 
 api:

@@ -31,7 +31,7 @@ $(LINT):
 		golangci-lint=$(LINT_VERSION) 2>/dev/null || \
 		GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
-guards: cross
+guards:
 	scripts/check-api
 	@set -e; for module in $(MODULES); do (cd $$module && go mod tidy -diff); done
 

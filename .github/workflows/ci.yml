@@ -11,7 +11,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, guards, test]
+        target: [lint, guards, cross, test]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -133,6 +134,23 @@ func TestOneServer(t *testing.T) {
 		_, err := c.TryLock(t.Context(), "x")
 		storetest.Is(t, err, anylock.ErrUnavailable)
 		storetest.Lock(t, c, "x")
+	})
+	run("a leader that does not yet know a session ends nothing", func(t *testing.T) {
+		var renewals atomic.Int64
+		agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.Nodes[0].Addr})
+		behind := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.Contains(r.URL.Path, "/session/renew/") && renewals.Add(1) == 1 {
+				http.NotFound(w, r)
+			} else {
+				agent.ServeHTTP(w, r)
+			}
+		}))
+		defer behind.Close()
+		c := storetest.Open(t, s.URLVia(behind.Listener.Addr().String())+"?ttl=6")
+		defer c.Close()
+		for held := storetest.Lock(t, c, "x"); renewals.Load() < 3; time.Sleep(50 * time.Millisecond) {
+			storetest.Must(t, held.Err())
+		}
 	})
 	run("layout", func(t *testing.T) {
 		session, _, err := raw.Session().CreateNoChecks(nil, nil)

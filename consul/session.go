@@ -2,6 +2,7 @@ package consul
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"time"
 
@@ -41,10 +42,17 @@ func (s session) ID() string { return s.id }
 
 func (s session) KeepAlive(ctx context.Context) error {
 	entry, _, err := s.client.Session().Renew(s.id, writing(ctx))
-	if err == nil && entry == nil {
-		return sessions.ErrGone
+	if err != nil || entry != nil {
+		return err
 	}
-	return err
+	// A new leader answers a renewal before it has read its log.
+	switch entry, _, err = s.client.Session().Info(s.id, consistent(ctx)); {
+	case err != nil:
+		return err
+	case entry != nil:
+		return errors.New("the leader did not yet know the session")
+	}
+	return sessions.ErrGone
 }
 
 func (s session) End(ctx context.Context) error {

@@ -84,11 +84,14 @@ func (s *session) ID() string { return strconv.FormatInt(int64(s.lease.Load().id
 func (s *session) KeepAlive(ctx context.Context) error {
 	for {
 		current := s.lease.Load()
-		if err := s.renew(ctx, current.id); err != nil {
+		// A deposed leader does not know a later lease, so only Present says that a claim is gone.
+		err := s.renew(ctx, current.id)
+		unknown := errors.Is(err, rpctypes.ErrLeaseNotFound)
+		if err != nil && !unknown {
 			return err
 		}
 		term, err := s.readTerm(ctx)
-		if err != nil || term == current.term {
+		if err != nil || term == current.term && !unknown {
 			return err
 		}
 		id, _, err := s.grant(ctx, s.ttl)
@@ -108,7 +111,7 @@ func (s *session) renew(ctx context.Context, id clientv3.LeaseID) error {
 		_ = s.Ping(ctx)
 		_, err = hedged(ctx, s.conn, once)
 	}
-	return sessionError(err)
+	return err
 }
 
 func (s *session) End(ctx context.Context) error {
@@ -140,7 +143,7 @@ func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, 
 	}
 	for unsure := range slices.Chunk(unsure, batch.Max) {
 		if err := s.keep(ctx, unsure, kept); err != nil {
-			return nil, sessionError(err)
+			return nil, err
 		}
 	}
 	present := make([]bool, len(claims))

@@ -104,27 +104,28 @@ func (p *Pool) acquire(ctx context.Context, ttl time.Duration, claims []backend.
 	}
 	p.mu.Unlock()
 
-	answered := make([]bool, len(claims))
-	err = enqueue(ctx, s.ID(), claims, func(i int, standing backend.Standing, err error) {
+	id, answered := s.ID(), make([]bool, len(claims))
+	err = enqueue(ctx, id, claims, func(i int, standing backend.Standing, err error) {
 		answered[i] = true
-		p.note(s, &claims[i], standing.State, err)
+		p.note(s, id, &claims[i], standing.State, err)
 		standing.TTL, standing.From = s.ttl, from
 		report(i, standing, err)
 	})
 	for i := range claims {
 		if !answered[i] {
-			p.note(s, &claims[i], backend.Absent, err)
+			p.note(s, id, &claims[i], backend.Absent, err)
 		}
 	}
 	return err
 }
 
-func (p *Pool) note(s *session, cl *backend.Claim, state backend.State, err error) {
+// note takes the outcome of a claim that was sent with a session's ID.
+func (p *Pool) note(s *session, id string, cl *backend.Claim, state backend.State, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case errors.Is(err, ErrGone):
-		s.gone = true
+		s.gone = s.gone || s.ID() == id // or it goes on under a later one
 	case err != nil:
 		s.doubts = append(s.doubts, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
 		p.spoil(cl)

@@ -1,10 +1,12 @@
 package redlock
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -128,8 +130,9 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
+	stored := append(fmt.Appendf(nil, "%d ", cl.Seq), result...)
 	cl.Seq = 0
-	return c.write(ctx, c.keys.Remember(&cl, slices.Clone(result), keep))
+	return c.write(ctx, c.keys.Remember(&cl, stored, keep))
 }
 
 func (c *conn) write(ctx context.Context, call *redisq.Call) (bool, error) {
@@ -144,6 +147,8 @@ func (c *conn) write(ctx context.Context, call *redisq.Call) (bool, error) {
 	return n >= r.majority, nil
 }
 
+// Recall gives the latest holder's result. An earlier one that had lost its majority may
+// still have written to the other servers.
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	type record struct {
 		result []byte
@@ -156,12 +161,19 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	if err := r.await(ctx, nil); err != nil {
 		return nil, false, err
 	}
+	var latest record
+	var highest int64
 	for _, a := range r.answers {
-		if a.value.found {
-			return a.value.result, true, nil
+		digits, result, _ := bytes.Cut(a.value.result, []byte(" "))
+		seq, err := strconv.ParseInt(string(digits), 10, 64)
+		if a.value.found && err != nil {
+			return nil, false, fmt.Errorf("%w: server %d has a result that cannot be read", backend.ErrInvalid, a.node+1)
+		}
+		if seq > highest {
+			latest, highest = record{result, true}, seq
 		}
 	}
-	return nil, false, nil
+	return latest.result, latest.found, nil
 }
 
 func (c *conn) Close(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package redlock_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -63,6 +64,26 @@ func TestThreeServers(t *testing.T) {
 				t.Errorf("token %d came after %d", lease.Token(), last)
 			}
 			last = lease.Token()
+		}
+	})
+
+	t.Run("a result on a minority does not hide a later one", func(t *testing.T) {
+		const key = "anylock:=r{anylock:=00ok}" // this pins the layout too
+		c := storetest.Open(t, s.URL())
+		for stale := range clients {
+			for i, client := range clients {
+				stored := "10 later one"
+				if i == stale {
+					stored = "9 earlier"
+				}
+				storetest.Must(t, client.Set(ctx, key, stored, time.Minute).Err())
+			}
+			for range 20 { // so that each server is among the first to answer
+				result, ran, err := c.Once(ctx, "k", time.Minute, func(context.Context) ([]byte, error) { return nil, nil })
+				if string(result) != "later one" || ran || err != nil {
+					t.Fatalf("Once gave %q, %t, %v", result, ran, err)
+				}
+			}
 		}
 	})
 

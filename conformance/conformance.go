@@ -41,6 +41,9 @@ type Store struct {
 	// Lateness is how long after its TTL the store may keep a dead holder's claim,
 	// for a TTL of 2 s.
 	Lateness time.Duration
+	// Capacity is how many locks the store's docs allow one client to hold, at least.
+	// Zero means 10,000.
+	Capacity int
 	// Faults are what can be done to the servers.
 	Faults []Fault
 }
@@ -57,6 +60,15 @@ type Fault struct {
 	// Forgets is set if the store may forget a grant. A second holder is then
 	// reported, and is not a failure.
 	Forgets bool
+	// Planned is set for routine maintenance, such as a restart or a switchover. A
+	// flash sale also runs through it, and must sell exactly its stock.
+	Planned bool
+	// Renews is set if the store goes on renewing claims before Heal, as a full one
+	// does. No lease may then be lost.
+	Renews bool
+	// Refusal, if it is set, is text that an acquire's error must contain before Heal,
+	// so that the error names the cause.
+	Refusal string
 }
 
 // A Result is the outcome of one case.

@@ -10,11 +10,11 @@ import (
 // A Relay forwards connections to one address.
 type Relay struct {
 	listener net.Listener
-	target   string
 	running  sync.WaitGroup
 
 	mu      sync.Mutex
 	changed *sync.Cond
+	target  string
 	links   map[*link]struct{}
 	closed  bool
 	silent  bool
@@ -66,6 +66,10 @@ func (r *Relay) set(change func()) {
 	change()
 	r.changed.Broadcast()
 }
+
+// Retarget sends new connections to another address and leaves the open ones where
+// they are, as a change in DNS would.
+func (r *Relay) Retarget(target string) { r.set(func() { r.target = target }) }
 
 // Silence holds back all traffic until Heal, as a broken route would.
 func (r *Relay) Silence() { r.set(func() { r.silent = true }) }
@@ -154,7 +158,10 @@ func (r *Relay) Close() {
 }
 
 func (r *Relay) serve(client net.Conn) {
-	server, err := net.DialTimeout("tcp", r.target, time.Second)
+	r.mu.Lock()
+	target := r.target
+	r.mu.Unlock()
+	server, err := net.DialTimeout("tcp", target, time.Second)
 	if err != nil {
 		_ = client.Close()
 		return

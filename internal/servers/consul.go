@@ -14,6 +14,8 @@ import (
 
 var consulSoftware = software{"CONSUL", "consul", "hashicorp/consul:1.21", "Consul 1.7 or later"}
 
+var consulRecipe = recipe{software: consulSoftware, sizes: []int{1, 3}, start: startConsul, leads: consulLeads}
+
 func startConsul(ctx context.Context, s *Store) error {
 	if s.options.Auth {
 		s.User, s.Password = "", newUUID()

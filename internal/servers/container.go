@@ -10,7 +10,9 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/moby/moby/api/pkg/stdcopy"
@@ -151,6 +153,13 @@ func (d *dockerContainer) resume() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	_, err := d.docker.ContainerUnpause(ctx, d.container.ID, client.ContainerUnpauseOptions{})
+	return err
+}
+
+func (d *dockerContainer) signal(s syscall.Signal) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	_, err := d.docker.ContainerKill(ctx, d.container.ID, client.ContainerKillOptions{Signal: strconv.Itoa(int(s))})
 	return err
 }
 

@@ -9,6 +9,8 @@ import (
 
 var etcdSoftware = software{"ETCD", "etcd", "quay.io/coreos/etcd:v3.6.5", "etcd 3.4 or later"}
 
+var etcdRecipe = recipe{software: etcdSoftware, sizes: []int{1, 3}, start: startEtcd, leads: etcdLeads}
+
 func startEtcd(ctx context.Context, s *Store) error {
 	if s.options.Auth {
 		s.User = "root" // the one account that etcd insists on

@@ -15,6 +15,11 @@ var (
 	mariaDBSoftware = software{"MARIADB", "mariadbd", "mariadb:11.4", "MariaDB 10.6 or later"}
 )
 
+var (
+	mySQLRecipe   = recipe{software: mySQLSoftware, sizes: []int{1}, start: startMySQL}
+	mariaDBRecipe = recipe{software: mariaDBSoftware, sizes: []int{1}, start: startMariaDB}
+)
+
 func startMySQL(ctx context.Context, s *Store) error {
 	n := newSQLNode(s)
 	small := []string{"--innodb-redo-log-capacity=32M", "--secure-file-priv=NULL"}

@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // spec describes one server, for a process and a container alike.
@@ -22,6 +24,8 @@ type spec struct {
 	ready probe
 	// peerAddr is set if ready needs a quorum. It listens even without one.
 	peerAddr string
+	// stopSignal asks for an orderly shutdown. The default is SIGTERM.
+	stopSignal syscall.Signal
 	// unprivileged is as in command.
 	unprivileged bool
 }
@@ -78,6 +82,33 @@ func (n *Node) Kill() error {
 	return nil
 }
 
+// Stop shuts the server down as a service manager would, and returns when it is gone.
+func (n *Node) Stop(ctx context.Context) error {
+	current, err := n.current()
+	if err != nil {
+		return err
+	}
+	if err := current.signal(cmp.Or(n.spec.stopSignal, syscall.SIGTERM)); err != nil {
+		return fmt.Errorf("stop %s: %w", n.name, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	// The exit status says nothing: many servers report the signal as a failure.
+	if _ = current.wait(ctx); ctx.Err() != nil {
+		return fmt.Errorf("stop %s: %w%s", n.name, ctx.Err(), logTail(n.name, n.logFile()))
+	}
+	return n.Kill()
+}
+
+func (n *Node) current() (instance, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.instance == nil {
+		return nil, fmt.Errorf("%s is not running", n.name)
+	}
+	return n.instance, nil
+}
+
 // Restart starts the server on the same ports and data, after killing it if
 // need be, and returns when it serves clients. If that takes a quorum and too
 // few nodes are running, it returns when the server listens to its peers.
@@ -94,7 +125,7 @@ func (n *Node) Restart(ctx context.Context) error {
 		err = n.await(ctx, ready)
 	}
 	if err != nil {
-		return fmt.Errorf("restart: %w%s", err, n.logTail())
+		return fmt.Errorf("restart: %w%s", err, logTail(n.name, n.logFile()))
 	}
 	return nil
 }
@@ -161,11 +192,9 @@ func (n *Node) prepare(ctx context.Context) error {
 
 // await polls until the probe passes, and gives up at once if the server exits.
 func (n *Node) await(ctx context.Context, p probe) error {
-	n.mu.Lock()
-	current := n.instance
-	n.mu.Unlock()
-	if current == nil {
-		return fmt.Errorf("%s is not running", n.name)
+	current, err := n.current()
+	if err != nil {
+		return err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -174,16 +203,6 @@ func (n *Node) await(ctx context.Context, p probe) error {
 		return fmt.Errorf("%s: %w", n.name, err)
 	}
 	return nil
-}
-
-func (n *Node) logTail() string {
-	const keep = 25
-	log, err := os.ReadFile(n.logFile())
-	if err != nil {
-		return ""
-	}
-	all := strings.Split(strings.TrimSpace(string(log)), "\n")
-	return fmt.Sprintf("\n--- log of %s\n%s", n.name, lines(all[max(0, len(all)-keep):]...))
 }
 
 func exists(path string) bool {

@@ -12,7 +12,7 @@ import (
 const (
 	firstPort = 12000
 	lastPort  = 32000
-	blockSize = 16 // a guard, and enough for the largest store
+	blockSize = 25 // a guard, and enough for the largest store
 )
 
 // portBlock is a run of ports that belongs to one store. Listening on the

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -14,11 +15,17 @@ var (
 	pgBouncerSoftware = software{"PGBOUNCER", "pgbouncer", "edoburu/pgbouncer", "PgBouncer"}
 )
 
+var (
+	postgresRecipe  = recipe{software: postgresSoftware, sizes: []int{1}, start: startPostgres}
+	pgBouncerRecipe = recipe{software: pgBouncerSoftware, sizes: []int{1}, start: startPgBouncer}
+)
+
 func newPostgresNode(s *Store) *Node {
 	s.User = account
 	s.Nodes = s.newNodes("db", 1)
 	n := s.Nodes[0]
 	n.spec.unprivileged = true
+	n.spec.stopSignal = syscall.SIGINT // SIGTERM would wait for every client to leave
 	n.spec.ready = func(ctx context.Context) error {
 		config, err := pgconn.ParseConfig("postgres://" + n.Addr + "/postgres?sslmode=disable")
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 )
 
 // processRunner runs installed programs.
@@ -21,12 +22,18 @@ func newProcessRunner(sw software) (runner, error) {
 	return processRunner{sw}, nil
 }
 
-// findProgram looks where scripts/install-servers puts programs, then on PATH,
-// then in the folder for daemons, which only root has on PATH.
+// findProgram looks in ANYLOCK_PROGRAMS, where scripts/install-servers puts programs,
+// on PATH, and then in the folder for daemons, which only root has on PATH.
 func findProgram(name, install string) (string, error) {
 	var candidates []string
+	if dir := os.Getenv("ANYLOCK_PROGRAMS"); dir != "" {
+		candidates = append(candidates, filepath.Join(dir, name))
+	}
 	if cache, err := os.UserCacheDir(); err == nil {
-		folder := strings.Replace(name, "initdb", "postgres", 1)
+		folder := name
+		if name == "initdb" || strings.HasPrefix(name, "pg_") {
+			folder = "postgres"
+		}
 		candidates = append(candidates, filepath.Join(cache, "anylock", "servers", folder, "bin", name))
 	}
 	for _, candidate := range append(candidates, name, "/usr/sbin/"+name) {
@@ -86,6 +93,8 @@ type process struct {
 	*exit
 	cmd *exec.Cmd
 }
+
+func (p *process) signal(s syscall.Signal) error { return p.cmd.Process.Signal(s) }
 
 func (p *process) kill() error {
 	select {

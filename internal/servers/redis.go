@@ -15,6 +15,12 @@ var (
 	valkeySoftware = software{"VALKEY", "valkey-server", "valkey/valkey:9", "Valkey"}
 )
 
+var (
+	redisRecipe   = recipe{software: redisSoftware, sizes: []int{1}, start: startRedis}
+	valkeyRecipe  = recipe{software: valkeySoftware, sizes: []int{1}, start: startRedis}
+	redLockRecipe = recipe{software: redisSoftware, sizes: []int{3, 5}, start: startRedis}
+)
+
 // startRedis starts servers that know nothing of each other.
 func startRedis(ctx context.Context, s *Store) error {
 	s.Nodes = s.newNodes("redis", s.options.Nodes)

@@ -13,6 +13,8 @@ const (
 	clusterSlots     = 16384
 )
 
+var clusterRecipe = recipe{software: redisSoftware, sizes: []int{3, 6}, start: startCluster, leads: clusterLeads}
+
 // startCluster splits the slots evenly among the first three nodes. Any other
 // node i is the replica of node i-3.
 func startCluster(ctx context.Context, s *Store) error {

@@ -12,6 +12,8 @@ const SentinelMaster = "anylock"
 
 const sentinelCount = 3
 
+var sentinelRecipe = recipe{software: redisSoftware, sizes: []int{3, 2}, start: startSentinel, leads: sentinelLeads}
+
 func startSentinel(ctx context.Context, s *Store) error {
 	s.Nodes = s.newNodes("redis", s.options.Nodes)
 	primary, replicas := s.Nodes[0], s.Nodes[1:]
@@ -33,14 +35,14 @@ func startSentinel(ctx context.Context, s *Store) error {
 		}
 	}
 
-	s.Sentinels = s.newNodes("sentinel", sentinelCount)
-	for _, n := range s.Sentinels {
+	s.Agents = s.newNodes("sentinel", sentinelCount)
+	for _, n := range s.Agents {
 		n.spec = redisSpec(n, sentinelConfig(primary), "--sentinel")
 	}
-	if err := launch(ctx, s.Sentinels); err != nil {
+	if err := launch(ctx, s.Agents); err != nil {
 		return err
 	}
-	for _, n := range s.Sentinels {
+	for _, n := range s.Agents {
 		if err := n.await(ctx, func(ctx context.Context) error { return canFailOver(ctx, n) }); err != nil {
 			return err
 		}
@@ -74,7 +76,7 @@ func canFailOver(ctx context.Context, sentinel *Node) error {
 // sentinelLeads checks that the node and all running sentinels take it for the
 // primary.
 func sentinelLeads(ctx context.Context, n *Node) error {
-	for _, sentinel := range running(n.store.Sentinels) {
+	for _, sentinel := range running(n.store.Agents) {
 		addr := sentinel.redis(ctx, "SENTINEL GET-MASTER-ADDR-BY-NAME %s", SentinelMaster)
 		if err := addr.has(fmt.Sprintf(" %d ", n.port)); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 )
 
 // software says where a server comes from.
@@ -33,6 +34,7 @@ type runner interface {
 type instance interface {
 	pause() error
 	resume() error
+	signal(syscall.Signal) error
 	// kill returns when the command is gone. It also frees one that has exited.
 	kill() error
 	// wait returns when the command exits, with an error unless it succeeded.

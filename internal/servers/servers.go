@@ -18,6 +18,7 @@
 //	ANYLOCK_SERVERS          "process" or "docker" forces that way of running
 //	ANYLOCK_REQUIRE_SERVERS  "1" makes Need fail, not skip, if a server is missing
 //	ANYLOCK_IMAGE_<KIND>     the image for REDIS, VALKEY, ETCD, ZOOKEEPER, MYSQL, MARIADB, CONSUL, POSTGRES or PGBOUNCER
+//	ANYLOCK_PROGRAMS         a folder of server programs, which are preferred to the installed ones
 //	ANYLOCK_JARS             a folder with ZooKeeper's and Curator's jars, in place of Debian's
 //
 // Sentinel, Cluster and RedLock use the Redis image.
@@ -57,8 +58,14 @@ type Options struct {
 	// Nodes is 1 (default) or 3 for etcd, ZooKeeper and Consul, and 3 (default)
 	// or 5 for RedLock. For Sentinel it is 3 (default) or 2: a primary and its
 	// replicas, watched by three more sentinels. For Cluster it is 3 (default)
-	// primaries, or 6 to give each a replica.
+	// primaries, or 6 to give each a replica. For MySQL, MariaDB and PostgreSQL it
+	// is 1 (default), or 2 for a primary and a replica.
 	Nodes int
+	// Agents is the number of Consul's client agents.
+	Agents int
+	// Settings are added to each server's own, for a test of what users change: flags
+	// for etcd, MySQL, MariaDB and PostgreSQL, and lines of the config file for the rest.
+	Settings []string
 	// TLS serves clients over TLS only, and requires a client certificate.
 	TLS bool
 	// Auth requires the all-powerful account in Store.User and Store.Password.
@@ -86,21 +93,27 @@ type recipe struct {
 	start func(context.Context, *Store) error
 	// leads returns nil if the node is the leader. Without it, any node leads.
 	leads func(context.Context, *Node) error
+	// settled returns nil if every node has its place in the cluster, and no
+	// failover is under way. Without it, ready nodes and a leader are enough.
+	settled func(context.Context, *Store) error
+	// switchOver makes a replica the primary, and loses no write. It leaves the old
+	// primary running as a replica.
+	switchOver func(ctx context.Context, primary, replica *Node) error
 }
 
 var recipes = map[Kind]recipe{
-	Redis:         {redisSoftware, []int{1}, startRedis, nil},
-	Valkey:        {valkeySoftware, []int{1}, startRedis, nil},
-	RedLock:       {redisSoftware, []int{3, 5}, startRedis, nil},
-	RedisSentinel: {redisSoftware, []int{3, 2}, startSentinel, sentinelLeads},
-	RedisCluster:  {redisSoftware, []int{3, 6}, startCluster, clusterLeads},
-	Etcd:          {etcdSoftware, []int{1, 3}, startEtcd, etcdLeads},
-	ZooKeeper:     {zooKeeperSoftware, []int{1, 3}, startZooKeeper, zooKeeperLeads},
-	MySQL:         {mySQLSoftware, []int{1}, startMySQL, nil},
-	MariaDB:       {mariaDBSoftware, []int{1}, startMariaDB, nil},
-	Consul:        {consulSoftware, []int{1, 3}, startConsul, consulLeads},
-	Postgres:      {postgresSoftware, []int{1}, startPostgres, nil},
-	PgBouncer:     {pgBouncerSoftware, []int{1}, startPgBouncer, nil},
+	Redis:         redisRecipe,
+	Valkey:        valkeyRecipe,
+	RedLock:       redLockRecipe,
+	RedisSentinel: sentinelRecipe,
+	RedisCluster:  clusterRecipe,
+	Etcd:          etcdRecipe,
+	ZooKeeper:     zooKeeperRecipe,
+	MySQL:         mySQLRecipe,
+	MariaDB:       mariaDBRecipe,
+	Consul:        consulRecipe,
+	Postgres:      postgresRecipe,
+	PgBouncer:     pgBouncerRecipe,
 }
 
 // Start starts a store and returns when it is ready for use. The context
@@ -120,7 +133,7 @@ func Start(ctx context.Context, kind Kind, o Options) (*Store, error) {
 	}
 	s := &Store{Kind: kind, options: o, recipe: r}
 	if err := s.start(ctx); err != nil {
-		err = fmt.Errorf("start %s: %w%s", kind, err, s.logs())
+		err = fmt.Errorf("start %s: %w%s", kind, err, logTails(s.logFiles()))
 		s.Close()
 		return nil, err
 	}
@@ -128,12 +141,18 @@ func Start(ctx context.Context, kind Kind, o Options) (*Store, error) {
 }
 
 // Need starts a store that lives until the test ends. If the server is not
-// installed it skips the test, or fails it when ANYLOCK_REQUIRE_SERVERS is 1.
+// installed it skips the test, or fails it when ANYLOCK_REQUIRE_SERVERS is 1. A
+// test that fails keeps the servers' logs.
 func Need(t testing.TB, kind Kind, o Options) *Store {
 	t.Helper()
 	s, err := Start(t.Context(), kind, o)
 	check(t, err)
-	t.Cleanup(s.Close)
+	t.Cleanup(func() {
+		defer s.Close()
+		if t.Failed() {
+			KeepLogs(t, s.logFiles())
+		}
+	})
 	return s
 }
 

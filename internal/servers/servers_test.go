@@ -106,7 +106,7 @@ func leader(t *testing.T, s *Store) *Node {
 	t.Helper()
 	n, err := s.Leader(t.Context())
 	if err != nil {
-		t.Fatal(err, s.logs())
+		t.Fatal(err, logTails(s.logFiles()))
 	}
 	return n
 }

@@ -25,9 +25,11 @@ const (
 
 // Store is a running store of one or more nodes.
 type Store struct {
-	Kind      Kind
-	Nodes     []*Node
-	Sentinels []*Node // only for RedisSentinel
+	Kind  Kind
+	Nodes []*Node
+	// Agents hold no data, and clients ask them in place of the nodes. They are
+	// Redis's sentinels and Consul's client agents.
+	Agents []*Node
 
 	// User and Password are set with Options.Auth. Consul has only a token, in
 	// Password. MySQL and MariaDB always have a User.
@@ -67,8 +69,7 @@ func (s *Store) start(ctx context.Context) (err error) {
 	if err := s.recipe.start(ctx, s); err != nil {
 		return err
 	}
-	_, err = s.Leader(ctx)
-	return err
+	return s.Settle(ctx)
 }
 
 // newNodes lays out count nodes, each with a client port and a folder.
@@ -97,12 +98,12 @@ func launch(ctx context.Context, nodes []*Node) error {
 	return nil
 }
 
-// Addrs returns the addresses that URL names: the sentinels if there are any,
+// Addrs returns the addresses that URL names: the agents if there are any,
 // and otherwise the nodes.
 func (s *Store) Addrs() []string {
 	nodes := s.Nodes
-	if len(s.Sentinels) > 0 {
-		nodes = s.Sentinels
+	if len(s.Agents) > 0 {
+		nodes = s.Agents
 	}
 	addrs := make([]string, len(nodes))
 	for i, n := range nodes {
@@ -180,11 +181,43 @@ func (s *Store) Leader(ctx context.Context) (*Node, error) {
 	return leader, err
 }
 
+// Settle waits until the store is whole: every node serves, one leads, and no
+// failover is under way. All nodes must be running.
+func (s *Store) Settle(ctx context.Context) error {
+	for _, n := range slices.Concat(s.Nodes, s.Agents) {
+		if err := n.await(ctx, n.spec.ready); err != nil {
+			return err
+		}
+	}
+	if _, err := s.Leader(ctx); err != nil || s.recipe.settled == nil {
+		return err
+	}
+	return poll(ctx, func(ctx context.Context) error { return s.recipe.settled(ctx, s) })
+}
+
+// SwitchOver makes a replica the primary without losing a write, as an operator
+// would before maintenance, and returns it. The old primary stays up as a replica.
+func (s *Store) SwitchOver(ctx context.Context) (*Node, error) {
+	if s.recipe.switchOver == nil || len(s.Nodes) < 2 {
+		return nil, fmt.Errorf("switch %s over: %w", s.Kind, errors.ErrUnsupported)
+	}
+	primary, err := s.Leader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// On Redis Cluster too, a node's replica is half the list away.
+	replica := s.Nodes[(slices.Index(s.Nodes, primary)+len(s.Nodes)/2)%len(s.Nodes)]
+	if err := s.recipe.switchOver(ctx, primary, replica); err != nil {
+		return nil, fmt.Errorf("switch from %s to %s: %w", primary.name, replica.name, err)
+	}
+	return replica, nil
+}
+
 // Close kills every node and removes the store's files.
 func (s *Store) Close() {
 	s.closeOnce.Do(func() {
 		var wg sync.WaitGroup
-		for _, n := range slices.Concat(s.Sentinels, s.Nodes) {
+		for _, n := range slices.Concat(s.Agents, s.Nodes) {
 			wg.Go(func() { _ = n.Kill() })
 		}
 		wg.Wait()
@@ -193,14 +226,6 @@ func (s *Store) Close() {
 		}
 		_ = os.RemoveAll(s.dir)
 	})
-}
-
-func (s *Store) logs() string {
-	var b strings.Builder
-	for _, n := range slices.Concat(s.Nodes, s.Sentinels) {
-		b.WriteString(n.logTail())
-	}
-	return b.String()
 }
 
 // running returns the nodes that are neither killed nor paused.

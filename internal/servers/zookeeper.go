@@ -11,6 +11,8 @@ import (
 
 var zooKeeperSoftware = software{"ZOOKEEPER", "java", "zookeeper:3.9", "a Java runtime"}
 
+var zooKeeperRecipe = recipe{software: zooKeeperSoftware, sizes: []int{1, 3}, start: startZooKeeper, leads: zooKeeperLeads}
+
 // imageClassPath is where the official image has its jars, relative to its
 // working folder, and its logging config.
 const imageClassPath = "lib/*:/conf"

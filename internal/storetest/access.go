@@ -160,6 +160,25 @@ func Secure(t *testing.T, s *servers.Store, least string) {
 	})
 }
 
+// SurvivesIdleTimeout checks that the first call after a silence succeeds, on a server
+// that closes connections which are idle for so long.
+func SurvivesIdleTimeout(t *testing.T, url string, idle time.Duration) {
+	t.Helper()
+	ctx := Within(t)
+	// Each call has its own client, since the first one replaces the closed connection.
+	locker, reader, holder := Open(t, url), Open(t, url), Open(t, url, anylock.WithDefaultTTL(20*idle))
+	Must(t, locker.Unlock(ctx, Lock(t, locker, "idle")))
+	held := Lock(t, holder, "held")
+	time.Sleep(idle + 1500*time.Millisecond) // servers look for idle connections once a second
+
+	lease, err := locker.TryLock(ctx, "idle")
+	Must(t, err)
+	Must(t, locker.Unlock(ctx, lease))
+	_, err = reader.Inspect(ctx, "held")
+	Must(t, err)
+	Must(t, holder.Unlock(ctx, held))
+}
+
 // Excludes checks that the lock "x" and another library's exclude each other.
 func Excludes(t *testing.T, c *anylock.Client, foreign func() (unlock func() error, err error)) {
 	t.Helper()

@@ -1,0 +1,131 @@
+package storetest
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/anylock/anylock/conformance"
+	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+// A Pick chooses the nodes that a fault strikes.
+type Pick func(context.Context) ([]*servers.Node, error)
+
+// Nodes picks the given nodes.
+func Nodes(nodes ...*servers.Node) Pick {
+	return func(context.Context) ([]*servers.Node, error) { return nodes, nil }
+}
+
+// Leader picks the leader or primary of the moment.
+func Leader(s *servers.Store) Pick {
+	return func(ctx context.Context) ([]*servers.Node, error) {
+		leader, err := s.Leader(ctx)
+		return []*servers.Node{leader}, err
+	}
+}
+
+func fault(name string, s *servers.Store, pick Pick, strike func(*servers.Node) error, mend func(*servers.Node, context.Context) error) conformance.Fault {
+	var struck []*servers.Node
+	return conformance.Fault{
+		Name: name,
+		Inject: func(ctx context.Context) error {
+			nodes, err := pick(ctx)
+			for _, n := range nodes {
+				if err == nil {
+					struck, err = append(struck, n), strike(n)
+				}
+			}
+			return err
+		},
+		Heal: func(ctx context.Context) (err error) {
+			errs := make(chan error)
+			for _, n := range struck { // together, as a quorum needs
+				go func() { errs <- mend(n, ctx) }()
+			}
+			for range struck {
+				err = errors.Join(err, <-errs)
+			}
+			struck = nil
+			if err == nil {
+				err = s.Settle(ctx)
+			}
+			return err
+		},
+	}
+}
+
+// Pause stops nodes, and lets them go on.
+func Pause(name string, s *servers.Store, pick Pick) conformance.Fault {
+	return fault(name, s, pick, (*servers.Node).Pause, func(n *servers.Node, _ context.Context) error { return n.Resume() })
+}
+
+// Kill kills nodes, and restarts them.
+func Kill(name string, s *servers.Store, pick Pick) conformance.Fault {
+	return fault(name, s, pick, (*servers.Node).Kill, (*servers.Node).Restart)
+}
+
+// Wipe kills nodes, and restarts them empty.
+func Wipe(name string, s *servers.Store, pick Pick) conformance.Fault {
+	f := fault(name, s, pick, func(n *servers.Node) error { return errors.Join(n.Kill(), n.Wipe()) }, (*servers.Node).Restart)
+	f.Forgets = true
+	return f
+}
+
+// Available marks a fault that the store serves through.
+func Available(f conformance.Fault) conformance.Fault {
+	f.Available = true
+	return f
+}
+
+// Outages are the faults that stop a whole store for a while.
+func Outages(s *servers.Store) []conformance.Fault {
+	return []conformance.Fault{Pause("server paused", s, Nodes(s.Nodes...)), Kill("server killed", s, Nodes(s.Nodes...))}
+}
+
+// Failovers are the faults that make a cluster choose another leader.
+func Failovers(s *servers.Store) []conformance.Fault {
+	return []conformance.Fault{Available(Kill("leader killed", s, Leader(s))), Available(Pause("leader paused", s, Leader(s)))}
+}
+
+// Restart shuts each agent and each node down in good order and starts it again, one
+// at a time, and lets the store settle in between.
+func Restart(s *servers.Store) conformance.Fault {
+	nodes := slices.Concat(s.Agents, s.Nodes)
+	f := conformance.Fault{Name: "rolling restart", Planned: true, Heal: s.Settle}
+	if len(nodes) == 1 {
+		f.Name = "planned restart"
+	}
+	f.Inject = func(ctx context.Context) error {
+		for _, n := range nodes {
+			if err := n.Stop(ctx); err != nil {
+				return err
+			}
+			if err := errors.Join(n.Restart(ctx), s.Settle(ctx)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return f
+}
+
+// Endpoint returns an address that follows a replicated pair's primary as a DNS name
+// would, and the switchover that moves it. Open connections stay on the old primary.
+func Endpoint(t testing.TB, s *servers.Store) (addr string, switchover conformance.Fault) {
+	primary, err := s.Leader(t.Context())
+	Must(t, err)
+	endpoint, err := relay.Start(primary.Addr)
+	Must(t, err)
+	t.Cleanup(endpoint.Close)
+	return endpoint.Addr(), conformance.Fault{Name: "switchover", Planned: true, Available: true, Heal: s.Settle,
+		Inject: func(ctx context.Context) error {
+			primary, err := s.SwitchOver(ctx)
+			if err == nil {
+				endpoint.Retarget(primary.Addr)
+			}
+			return err
+		}}
+}

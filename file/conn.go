@@ -107,7 +107,7 @@ func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend
 
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	return each(ctx, c, queue.Names(claims), false, report, func(i int, t *queue.Table, now time.Time) backend.Renewal {
-		return backend.Renewal{Alive: t.Renew(claims[i].Name, claims[i].ID, now)}
+		return backend.Renewal{Alive: t.Renew(claims[i].Name, claims[i].ID, claims[i].Seq, now)}
 	})
 }
 

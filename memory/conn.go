@@ -102,7 +102,7 @@ func (c *conn) withWait(cl *backend.Claim, s backend.Standing) backend.Standing 
 
 func (c *conn) Renew(_ context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	return each(c, claims, report, func(cl *backend.Claim, now time.Time) backend.Renewal {
-		return backend.Renewal{Alive: c.table.Renew(cl.Name, cl.ID, now)}
+		return backend.Renewal{Alive: c.table.Renew(cl.Name, cl.ID, cl.Seq, now)}
 	})
 }
 

@@ -105,7 +105,7 @@ func (s *state) read(cmd *command) *reply {
 			standing := s.table.Check(it.Key, it.ID, now)
 			a.State, a.Seq = standing.State, standing.Seq
 		case opRenew:
-			a.OK = s.table.Renew(it.Key, it.ID, now)
+			a.OK = s.table.Renew(it.Key, it.ID, it.Seq, now)
 		case opInspect:
 			a.Entries = s.table.Entries(it.Key, now)
 		case opNames:

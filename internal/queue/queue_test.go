@@ -40,7 +40,7 @@ func TestATableFollowsTheNaiveModel(t *testing.T) {
 			"enqueue": func(t *rapid.T) {
 				d := backend.Details{ID: strconv.Itoa(len(expires)), Limit: limits.Draw(t, "limit"), TTL: 10}
 				noWait := rapid.Bool().Draw(t, "noWait")
-				model, expires[d.ID] = append(model, backend.Entry{Details: d}), now.Add(d.TTL)
+				model, expires[d.ID] = append(model, backend.Entry{Details: d, Seq: table.Seq() + 1}), now.Add(d.TTL)
 				if told[d.ID] = table.Enqueue("x", d, noWait, now).State == backend.Granted; noWait && !holds(model, len(model)-1) {
 					model = model[:len(model)-1]
 				}
@@ -53,8 +53,9 @@ func TestATableFollowsTheNaiveModel(t *testing.T) {
 				model = slices.DeleteFunc(model, func(e backend.Entry) bool { return e.ID == id })
 			},
 			"renew": func(t *rapid.T) {
-				id := someID(t)
-				if alive := table.Renew("x", id, now); alive != (Index(model, id) >= 0) {
+				id, seq := someID(t), rapid.Int64Range(0, table.Seq()).Draw(t, "seq")
+				i := Index(model, id)
+				if alive := table.Renew("x", id, seq, now); alive != (i >= 0 && (seq == 0 || seq == model[i].Seq && holds(model, i))) {
 					t.Fatalf("Renew of %s is wrong", id)
 				} else if alive {
 					expires[id] = now.Add(10)

@@ -88,11 +88,12 @@ func (t *Table) Check(name, id string, now time.Time) backend.Standing {
 	return Standing(q.entries, Index(q.entries, id))
 }
 
-// Renew extends a claim by its TTL, and says whether it was there.
-func (t *Table) Renew(name, id string, now time.Time) bool {
+// Renew extends a claim by its TTL, and says whether it did. Unless seq is 0, the claim
+// must still have the grant with that number.
+func (t *Table) Renew(name, id string, seq int64, now time.Time) bool {
 	q := t.live(name, now)
 	i := Index(q.entries, id)
-	if i < 0 || !q.expires[i].After(now) {
+	if i < 0 || !q.expires[i].After(now) || seq != 0 && Standing(q.entries, i).Seq != seq {
 		return false
 	}
 	q.expires[i] = now.Add(q.entries[i].TTL)

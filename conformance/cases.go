@@ -1,5 +1,10 @@
 package conformance
 
+import (
+	"runtime"
+	"strings"
+)
+
 // The numbers are those of docs/promises.md.
 var promises = []testCase{
 	{name: "01_one_exclusive_holder", run: oneExclusiveHolder},
@@ -8,6 +13,7 @@ var promises = []testCase{
 	{name: "02_tokens_rise", run: tokensRise, sleeps: true},
 	{name: "03_names_are_bytes", run: namesAreBytes},
 	{name: "03_namespaces_are_independent", run: namespacesAreIndependent},
+	{name: "03_namespaces_are_text", run: namespacesAreText},
 	{name: "04_lock_waits_until_ctx_ends", run: lockWaitsUntilCtxEnds},
 	{name: "04_lock_rides_out_an_outage", run: lockRidesOutAnOutage, sleeps: true, faulty: true},
 	{name: "05_try_lock_does_not_wait", run: tryLockDoesNotWait},
@@ -22,6 +28,7 @@ var promises = []testCase{
 	{name: "11_removal_is_reported", run: removalIsReported, sleeps: true},
 	{name: "11_inspect_and_list", run: inspectAndList},
 	{name: "12_the_dead_cost_one_ttl", run: theDeadCostOneTTL, sleeps: true, faulty: true},
+	{name: "12_try_lock_after_the_dead", run: tryLockAfterTheDead, sleeps: true, faulty: true},
 	{name: "13_lease_context", run: leaseContext},
 	{name: "13_max_hold", run: maxHold, sleeps: true},
 	{name: "14_reentrancy", run: reentrancy},
@@ -34,6 +41,9 @@ var promises = []testCase{
 	{name: "19_idle_names_cost_nothing", run: idleNamesCostNothing},
 	{name: "20_errors_say_what_failed", run: errorsSayWhatFailed},
 	{name: "21_no_secret_in_output", run: noSecretInOutput, sleeps: true, faulty: true},
+	// The cases of promise 22 are the flash sales among the faults.
+	{name: "23_a_holder_that_is_not_first_is_told", run: holderThatIsNotFirstIsTold},
+	{name: "24_bounded_in_an_outage", run: boundedInAnOutage, faulty: true},
 }
 
 var recipes = []testCase{
@@ -46,4 +56,34 @@ var recipes = []testCase{
 	{name: "election_has_one_leader", run: electionHasOneLeader, sleeps: true},
 	{name: "election_survives_a_cut", run: electionSurvivesACut, sleeps: true, faulty: true},
 	{name: "local_fallback", run: localFallback, sleeps: true, faulty: true},
+}
+
+// faults returns the cases that apply to a store. test is the name of the test
+// that a child process runs.
+func faults(s Store, test string) []testCase {
+	cases := []testCase{{name: "silent_link", run: holderLearnsFirst, sleeps: true}}
+	if len(s.Addrs) > 0 {
+		cases = append(cases,
+			testCase{name: "reset_link", run: resetLink, sleeps: true},
+			testCase{name: "lost_reply", run: lostReply, sleeps: true},
+			testCase{name: "late_request", run: lateRequest, sleeps: true},
+			testCase{name: "stalled_request", run: stalledRequest, sleeps: true},
+			testCase{name: "slow_link", run: slowLink, sleeps: true})
+	}
+	if !s.InProcess {
+		cases = append(cases, testCase{name: "killed_holder", run: func(t *trial) { killedHolder(t, test) }, sleeps: true})
+	}
+	if !s.InProcess && runtime.GOOS != "windows" {
+		cases = append(cases, testCase{name: "paused_holder", run: func(t *trial) { pausedHolder(t, test) }, sleeps: true})
+	}
+	cases = append(cases, testCase{name: "nothing_grows", run: nothingGrows},
+		testCase{name: "dead_holder_of_many_locks", run: deadHolderOfManyLocks})
+	for _, f := range s.Faults {
+		name := strings.ReplaceAll(f.Name, " ", "_")
+		cases = append(cases, testCase{name: name, run: func(t *trial) { serverFault(t, f) }})
+		if f.Planned {
+			cases = append(cases, testCase{name: "flash_sale_through_" + name, run: func(t *trial) { flashSale(t, f) }})
+		}
+	}
+	return append(cases, testCase{name: "random_workload", run: randomWorkload})
 }

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 	"sync/atomic"
 
@@ -31,6 +32,7 @@ func (t *trial) backend(url string) (backend.Backend, string) {
 // A client is an anylock.Client whose link to the store a case can watch and break.
 type client struct {
 	*anylock.Client
+	name   string
 	tap    *tap
 	relays []*relay.Relay
 	isCut  atomic.Bool
@@ -47,16 +49,16 @@ func (t *trial) openShort(opts ...anylock.ClientOption) *anylock.Client {
 
 // openFragile opens a client through relays, if the store allows that.
 func (t *trial) openFragile(opts ...anylock.ClientOption) *client {
-	url, relays := t.relayed()
+	url, relays := t.relayed(t.store.Addrs)
 	c := t.connect(url, opts)
 	c.relays = relays
 	t.cleanup(c.heal) // so that Close need not time out
 	return c
 }
 
-func (t *trial) relayed() (url string, relays []*relay.Relay) {
+func (t *trial) relayed(addrs []string) (url string, relays []*relay.Relay) {
 	var pairs []string
-	for _, addr := range t.store.Addrs {
+	for _, addr := range addrs {
 		r, err := relay.Start(addr)
 		t.ok(err)
 		t.cleanup(r.Close)
@@ -66,8 +68,16 @@ func (t *trial) relayed() (url string, relays []*relay.Relay) {
 }
 
 func (t *trial) connect(url string, opts []anylock.ClientOption) *client {
+	c, err := t.newClient(url, opts)
+	t.ok(err)
+	t.eventually(2*slack, func() error { return c.Ping(t.ctx) })
+	return c
+}
+
+// newClient does not wait for the store.
+func (t *trial) newClient(url string, opts []anylock.ClientOption) (*client, error) {
 	b, _ := t.backend(url)
-	c := &client{tap: &tap{}}
+	c := &client{name: fmt.Sprint("client ", t.opened.Add(1)), tap: &tap{}}
 	tapped := backend.Func(func(s backend.Settings) (_ backend.Conn, err error) {
 		c.tap.Conn, err = b.Connect(s)
 		return c.tap, err
@@ -75,12 +85,16 @@ func (t *trial) connect(url string, opts []anylock.ClientOption) *client {
 	var err error
 	c.Client, err = anylock.New(tapped, append([]anylock.ClientOption{
 		anylock.WithNamespace(t.namespace), anylock.WithDefaultTTL(longTTL), anylock.WithTimeout(timeout),
-		anylock.WithLogger(t.journal.logger()),
+		anylock.WithLogger(t.journal.logger().With("by", c.name)),
 	}, opts...)...)
-	t.ok(err)
+	if err != nil {
+		return nil, err
+	}
 	t.cleanup(func() { _ = c.Close() })
-	t.eventually(2*slack, func() error { return c.Ping(t.ctx) })
-	return c
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.names[c.Client] = c.name
+	return c, nil
 }
 
 func (c *client) eachRelay(do func(*relay.Relay)) {

@@ -6,7 +6,8 @@
 // The environment can change what Run does:
 //
 //	ANYLOCK_SEED    the seed of the random workload, to repeat a failure
-//	ANYLOCK_SOAK    "1" runs that workload to 100,000 grants and 100 faults
+//	ANYLOCK_SOAK    "1" runs that workload to 100,000 grants and 100 faults, and has
+//	                a client die with as many locks as Store.Capacity
 //	ANYLOCK_REPORT  a folder for the results as JSON, and for pictures of failures
 package conformance
 
@@ -89,8 +90,8 @@ type testCase struct {
 	faulty bool // it cuts a client off
 }
 
-// Run runs every case that applies to the store, as subtests under "promises",
-// "recipes" and "faults". Call it first in a top-level test: some cases run that
+// Run runs every case that applies to the store, as subtests under "methods",
+// "promises", "recipes" and "faults". Call it first in a top-level test: some cases run that
 // test again as a child process, which never calls start.
 func Run(t *testing.T, start func(*testing.T) Store) {
 	if serveAsChild(t) {
@@ -102,7 +103,7 @@ func Run(t *testing.T, start func(*testing.T) Store) {
 	for _, group := range []struct {
 		name  string
 		cases []testCase
-	}{{"promises", promises}, {"recipes", recipes}, {"faults", faults(store, t.Name())}} {
+	}{{"methods", methods}, {"promises", promises}, {"recipes", recipes}, {"faults", faults(store, t.Name())}} {
 		t.Run(group.name, func(t *testing.T) {
 			each(group.cases, func(c testCase) {
 				t.Run(c.name, func(t *testing.T) {
@@ -156,6 +157,7 @@ func Check(ctx context.Context, url string, progress func(Result)) ([]Result, er
 			}
 		})
 	}
+	run("methods", methods...)
 	run("promises", promises...)
 	run("recipes", recipes...)
 	run("speed", speed)

@@ -2,6 +2,8 @@ package conformance
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -165,4 +167,37 @@ func namespacesAreIndependent(t *trial) {
 		t.errorf("%q is listed in another namespace", s.Name)
 	}
 	t.free(b, "x")
+}
+
+// namespacesAreText tries namespaces that a path or a URL would read as something else.
+// A driver may refuse one, but must not half work with it.
+func namespacesAreText(t *trial) {
+	for i, suffix := range []string{"/", "//a", "/./a", "/a/../b", "/..", ":a:", "."} {
+		namespace := fmt.Sprint(t.namespace, "-", i, suffix)
+		probe, err := t.newClient(t.store.URL, []anylock.ClientOption{anylock.WithNamespace(namespace)})
+		if err == nil {
+			err = errors.Join(probe.Ping(t.ctx), probe.Close())
+		}
+		if errors.Is(err, anylock.ErrInvalid) {
+			continue
+		}
+		t.purgeLater(namespace)
+		t.faults.note("the namespace is %s", namespace)
+		a, b := t.open(anylock.WithNamespace(namespace)), t.open(anylock.WithNamespace(namespace))
+		held := t.lock(a, "x")
+		t.busy(b, "x")
+		waiter := t.beginAgainst(held, b, "x")
+		t.queue(a, "x", 1, 1)
+		listed := 0
+		for _, err := range b.List(t.ctx, "") {
+			t.ok(err)
+			listed++
+		}
+		t.expect(listed == 1, "in the namespace %s List gave %d locks, want 1", namespace, listed)
+		t.unlock(a, held)
+		waiter.succeeds(slack)
+		t.once(a, "k", longTTL, []byte("a"), []byte("a"), true)
+		t.once(b, "k", longTTL, []byte("b"), []byte("a"), false)
+		t.ok(errors.Join(a.Close(), b.Close()))
+	}
 }

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 
 	"go.uber.org/goleak"
@@ -20,8 +19,8 @@ func liveHeap() int64 {
 
 // nothingGrows runs alone in its process, so that it can count what is there.
 func nothingGrows(t *trial) {
-	names := 2000
-	if os.Getenv("ANYLOCK_SOAK") == "1" {
+	names := 1000
+	if soaking() {
 		names = 10_000
 	}
 	outside := goleak.IgnoreCurrent()
@@ -30,13 +29,26 @@ func nothingGrows(t *trial) {
 		b.eachRelay(func(r *relay.Relay) { n += r.Connections() })
 		return n
 	}
-	t.churn(a, b.Client, "warm", 300)
-	heap, goroutines := liveHeap(), runtime.NumGoroutine()
+	heapAfter := func(round int) int64 {
+		t.churn(a, b.Client, fmt.Sprint(round, "/"), names)
+		t.clean(a)
+		return liveHeap()
+	}
+	heap, goroutines := heapAfter(0), runtime.NumGoroutine()
 
-	t.churn(a, b.Client, "n", names)
-	t.clean(a)
+	// Pools and buffers grow for a while and then stop, but a leak grows in every round.
+	const rounds, bytesPerName = 5, 64
+	for round := 1; ; round++ {
+		before := heap
+		heap = heapAfter(round)
+		growth := (heap - before) / int64(names)
+		if t.figure("heap_bytes_per_name", float64(growth)); growth <= bytesPerName {
+			break
+		}
+		t.expect(round < rounds, "the heap grew in each of %d rounds, in the last by %d bytes for each name", rounds, growth)
+	}
 	// A connection pool may have grown to its limit, and no further.
-	const spareConnections, spareGoroutines, spareHeap = 64, 300, 6 << 20
+	const spareConnections, spareGoroutines = 64, 150
 	t.eventually(2*slack, func() error {
 		if n := connections(); n > spareConnections {
 			return fmt.Errorf("%d connections are open", n)
@@ -44,13 +56,9 @@ func nothingGrows(t *trial) {
 		if n := runtime.NumGoroutine(); n > goroutines+spareGoroutines {
 			return fmt.Errorf("goroutines grew from %d to %d", goroutines, n)
 		}
-		if n := liveHeap(); n > heap+spareHeap {
-			return fmt.Errorf("the heap grew from %d to %d bytes", heap, n)
-		}
 		return nil
 	})
 	t.figure("names", float64(names))
-	t.figure("heap_growth_bytes", float64(liveHeap()-heap))
 
 	t.ok(a.Close())
 	t.ok(b.Close())

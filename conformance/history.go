@@ -3,8 +3,11 @@ package conformance
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,8 +17,9 @@ import (
 // A step is something that a worker did with a lock.
 type step struct {
 	kind  stepKind
-	limit int   // the holders that an acquire tolerates
-	value int64 // an acquire's token, or the counter after an increment
+	by    string // the client
+	limit int    // the holders that an acquire tolerates
+	value int64  // an acquire's token, or the counter after an increment
 }
 
 type stepKind string
@@ -103,7 +107,7 @@ func (h *history) verify(label string) error {
 		if err := porcupine.VisualizePath(model, info, picture); err != nil {
 			picture = err.Error()
 		}
-		return fmt.Errorf("%q had too many holders, a token that fell or a lost update; see %s", h.name, picture)
+		return fmt.Errorf("on %q %s; see %s", h.name, h.explain(), picture)
 	}
 	for _, op := range h.steps {
 		if op := op.Input.(step); op.kind == acquired {
@@ -112,4 +116,36 @@ func (h *history) verify(label string) error {
 	}
 	h.start.counter, h.steps = h.counter, nil
 	return nil
+}
+
+// explain says which rule an illegal history broke first, by whom and when. Grants and
+// releases are instants, so their order is not in doubt.
+func (h *history) explain() string {
+	state, holders := h.start, map[int]string{}
+	highest := fmt.Sprintf("the token %d of an earlier round", state.token)
+	for _, op := range slices.SortedFunc(slices.Values(h.steps), func(a, b porcupine.Operation) int { return cmp.Compare(a.Return, b.Return) }) {
+		s := op.Input.(step)
+		at := clock(epoch.Add(time.Duration(op.Return)))
+		who := fmt.Sprintf("worker %d of %s (token %d, granted at %s)", op.ClientId, s.by, s.value, at)
+		next, legal := state.next(s)
+		switch {
+		case legal:
+		case s.kind == incremented:
+			return fmt.Sprintf("an update was lost: at %s worker %d of %s wrote %d over %d", at, op.ClientId, s.by, s.value, state.counter)
+		case state.exclusive || state.holders >= s.limit:
+			return fmt.Sprintf("promise 1 is broken, with too many holders: %s joined %s", who, strings.Join(slices.Sorted(maps.Values(holders)), " and "))
+		default:
+			return fmt.Sprintf("promise 2 is broken, with a token that fell: %s came after %s", who, highest)
+		}
+		if next.token > state.token {
+			highest = who
+		}
+		switch state = next; s.kind {
+		case acquired:
+			holders[op.ClientId] = who
+		case released:
+			delete(holders, op.ClientId)
+		}
+	}
+	return "the checker found no legal order of the steps"
 }

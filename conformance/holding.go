@@ -51,9 +51,7 @@ func holderLearnsFirst(t *trial) {
 	waiter := t.beginAgainst(held, b, "x")
 	t.queue(b, "x", 1, 1)
 	a.cut()
-	next := waiter.granted(t.expiry(held) + slack)
-	t.expect(!waiter.overlapped, "the next holder was granted before the last was told")
-	t.expect(next.Token() > held.Token(), "token %d came after %d", next.Token(), held.Token())
+	next := waiter.succeeds(t.expiry(held) + lag)
 	t.is(context.Cause(held.Context()), anylock.ErrLost, "the lease's context")
 	t.is(anylock.Check(held.Context()), anylock.ErrLost, "Check")
 	_, err := a.Lock(context.WithoutCancel(held.Context()), "x")
@@ -76,9 +74,9 @@ func removalIsReported(t *trial) {
 		waiter := t.begin(b, name)
 		id := t.queue(b, name, 1, 1).Holders[0].ID
 		t.ok(b.ForceUnlock(t.ctx, name, id))
-		t.is(t.ends(held.Context(), held.TTL()+slack), anylock.ErrLost, "the lease of a removed claim")
+		t.is(t.ends(held.Context(), held.TTL()), anylock.ErrLost, "the lease of a removed claim")
 		next := waiter.granted(slack)
-		t.expect(next.Token() > held.Token(), "token %d came after %d", next.Token(), held.Token())
+		t.follows(held, next)
 		t.is(b.ForceUnlock(t.ctx, name, id), anylock.ErrNotHeld, "ForceUnlock of a claim that is gone")
 		t.is(a.Unlock(t.ctx, held), anylock.ErrLost, "Unlock of a lost lease")
 		t.busy(a, name)
@@ -144,7 +142,21 @@ func theDeadCostOneTTL(t *trial) {
 	for _, c := range doomed {
 		c.cut()
 	}
-	waiter.granted(t.expiry(held) + slack)
+	waiter.granted(t.expiry(held) + lag)
+}
+
+// tryLockAfterTheDead has no waiter that could have cleared the way.
+func tryLockAfterTheDead(t *trial) {
+	a := t.openFragile(anylock.WithDefaultTTL(shortTTL))
+	held := t.lock(a.Client, "exclusive")
+	t.lock(a.Client, "shared", anylock.Shared())
+	t.lock(a.Client, "permit", anylock.Permits(2))
+	t.lock(a.Client, "queue")
+	t.begin(a.Client, "queue", anylock.Fair())
+	t.queue(a.Client, "queue", 1, 1)
+	a.cut()
+	t.sleep(t.expiry(held) + lag)
+	t.together(4, func(i int) { t.free(t.open(), []string{"exclusive", "shared", "permit", "queue"}[i]) })
 }
 
 type key struct{}
@@ -179,9 +191,9 @@ func maxHold(t *trial) {
 	start := time.Now()
 	held := t.lock(a, "x", anylock.WithMaxHold(limit))
 	waiter := t.beginAgainst(held, b, "x")
-	t.is(t.ends(held.Context(), limit+slack), anylock.ErrLost, "a lease past its longest hold")
+	t.is(t.ends(held.Context(), limit+lag), anylock.ErrLost, "a lease past its longest hold")
 	t.expect(time.Since(start) >= limit, "the lease ended after %v", time.Since(start))
-	waiter.granted(held.TTL() + slack)
+	waiter.granted(held.TTL() + lag)
 	t.expect(waiter.at.Sub(start) >= limit+held.TTL(), "the claim went after %v", waiter.at.Sub(start))
 }
 

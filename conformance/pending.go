@@ -13,8 +13,9 @@ type pending struct {
 	lease *anylock.Lease
 	err   error
 	at    time.Time
-	// overlapped is set if the rival was still valid when Lock returned.
-	overlapped bool
+	rival *anylock.Lease
+	// overlap says what happened, if the rival was still valid when Lock returned.
+	overlap string
 }
 
 func (t *trial) begin(c *anylock.Client, name string, opts ...anylock.Option) *pending {
@@ -22,14 +23,16 @@ func (t *trial) begin(c *anylock.Client, name string, opts ...anylock.Option) *p
 }
 
 func (t *trial) beginAgainst(rival *anylock.Lease, c *anylock.Client, name string, opts ...anylock.Option) *pending {
-	p := &pending{t: t, done: make(chan struct{})}
+	p := &pending{t: t, rival: rival, done: make(chan struct{})}
 	t.workers.Go(func() {
 		defer close(p.done)
-		p.lease, p.err = c.Lock(t.ctx, name, opts...)
+		p.lease, p.err = c.Lock(t.as(t.ctx, c), name, opts...)
 		if p.at = time.Now(); p.err != nil && t.ctx.Err() == nil {
 			t.journal.logger().Info("a Lock in the background failed", "error", p.err)
 		}
-		p.overlapped = p.err == nil && rival != nil && rival.Err() == nil
+		if p.err == nil && rival != nil && rival.Err() == nil {
+			p.overlap = twoHolders(rival, p.lease, p.at)
+		}
 	})
 	return p
 }
@@ -54,6 +57,14 @@ func (p *pending) wait(limit time.Duration) error {
 
 func (p *pending) granted(limit time.Duration) *anylock.Lease {
 	p.t.ok(p.wait(limit))
+	return p.lease
+}
+
+// succeeds is granted, for a Lock that must follow its rival's lease.
+func (p *pending) succeeds(limit time.Duration) *anylock.Lease {
+	p.granted(limit)
+	p.t.expect(p.overlap == "", "%s", p.overlap)
+	p.t.follows(p.rival, p.lease)
 	return p.lease
 }
 

@@ -126,7 +126,7 @@ func doAllIsAllOrNothing(t *trial) {
 	t.is(anylock.DoAll(t.ctx, a, names, func(ctx context.Context) error {
 		lease, _ := anylock.FromContext(ctx, "a")
 		t.ok(b.ForceUnlock(t.ctx, "a", t.queue(b, "a", 1, 0).Holders[0].ID))
-		t.is(t.ends(ctx, lease.TTL()+slack), anylock.ErrLost, "the function's context")
+		t.is(t.ends(ctx, lease.TTL()), anylock.ErrLost, "the function's context")
 		return nil
 	}), anylock.ErrLost, "DoAll")
 	t.clean(b)

@@ -1,14 +1,9 @@
 package conformance
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"strconv"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/anylock/anylock"
@@ -162,37 +157,4 @@ func errorsSayWhatFailed(t *trial) {
 		_, err := b.Lock(t.ctx, "y", opt)
 		t.is(err, anylock.ErrInvalid, "a wrong option")
 	}
-}
-
-type lockedBuffer struct {
-	sync.Mutex
-	bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.Lock()
-	defer b.Unlock()
-	return b.Buffer.Write(p)
-}
-
-func noSecretInOutput(t *trial) {
-	const secret = "hunter2-marker"
-	url, relays := t.relayed()
-	for _, r := range relays {
-		r.Refuse()
-	}
-	scheme, rest, _ := strings.Cut(url, "://")
-	rest = rest[strings.LastIndex(rest, "@")+1:]
-	var output lockedBuffer
-	log := slog.New(slog.NewTextHandler(&output, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	for _, password := range []string{secret, secret + "%zz", secret + "?x", "/#" + secret} {
-		c, err := anylock.Open(t.ctx, scheme+"://user:"+password+"@"+rest, anylock.WithLogger(log), anylock.WithTimeout(quick/2))
-		if err == nil { // the store asks for no password
-			err = c.Close()
-		}
-		_, _ = fmt.Fprintf(&output, "%v %+v\n", err, err)
-	}
-	output.Lock()
-	defer output.Unlock()
-	t.expect(!strings.Contains(output.String(), secret), "the password shows in: %s", output.String())
 }

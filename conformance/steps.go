@@ -13,7 +13,7 @@ func (t *trial) lock(c *anylock.Client, name string, opts ...anylock.Option) *an
 }
 
 func (t *trial) lockIn(ctx context.Context, c *anylock.Client, name string, opts ...anylock.Option) *anylock.Lease {
-	ctx, cancel := context.WithTimeout(ctx, 2*slack)
+	ctx, cancel := context.WithTimeout(t.as(ctx, c), 2*slack)
 	defer cancel()
 	lease, err := c.Lock(ctx, name, opts...)
 	t.ok(err)

@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/memory"
@@ -17,6 +20,13 @@ type broken struct {
 	backend.Conn
 	flaw string
 }
+
+type leaked struct {
+	earlier *leaked
+	_       [128]byte
+}
+
+var leak atomic.Pointer[leaked]
 
 func init() {
 	backend.Register("broken", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
@@ -45,12 +55,14 @@ func (b broken) spoil(report backend.Report[backend.Standing]) backend.Report[ba
 func (b broken) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	for i := range claims {
 		switch b.flaw {
+		case "leaked-memory":
+			leak.Store(&leaked{earlier: leak.Load()})
 		case "two-holders":
 			claims[i].Limit = max(claims[i].Limit, 2)
 		case "short-ttl":
 			claims[i].TTL /= 2
 		case "long-ttl":
-			claims[i].TTL *= 100
+			claims[i].TTL *= 2
 		case "folded-names":
 			claims[i].Name = strings.ToLower(claims[i].Name)
 		case "no-sharing":
@@ -65,6 +77,11 @@ func (b broken) Check(ctx context.Context, claims []backend.Claim, report backen
 }
 
 func (b broken) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+	for i := range claims {
+		if b.flaw == "any-seq" { // it checks only that the claim exists
+			claims[i].Seq = 0
+		}
+	}
 	if b.flaw != "no-renewal" {
 		return b.Conn.Renew(ctx, claims, report)
 	}
@@ -80,7 +97,23 @@ func (b broken) Release(ctx context.Context, claims []backend.Claim, report back
 			claims[i].ID = ""
 		}
 	}
-	return b.Conn.Release(ctx, claims, report)
+	return b.Conn.Release(ctx, claims, func(i int, found bool, err error) { report(i, found || b.flaw == "all-found", err) })
+}
+
+// withOwnSeq makes a write succeed whatever Seq it came with.
+func (b broken) withOwnSeq(ctx context.Context, cl backend.Claim) backend.Claim {
+	if b.flaw == "any-seq" {
+		_ = b.Check(ctx, []backend.Claim{cl}, func(_ int, s backend.Standing, _ error) { cl.Seq = s.Seq })
+	}
+	return cl
+}
+
+func (b broken) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
+	return b.Conn.SetValue(ctx, b.withOwnSeq(ctx, cl))
+}
+
+func (b broken) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
+	return b.Conn.Remember(ctx, b.withOwnSeq(ctx, cl), result, keep)
 }
 
 func (b broken) Recall(ctx context.Context, name string) ([]byte, bool, error) {
@@ -89,14 +122,26 @@ func (b broken) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 }
 
 func TestBrokenBackendsFail(t *testing.T) {
-	cases := slices.Concat(promises, recipes, faults(Store{InProcess: true}, ""))
+	nothing := func(context.Context) error { return nil }
+	calm := Fault{Name: "calm", Planned: true, Inject: nothing, Heal: nothing}
+	cases := slices.Concat(methods, promises, recipes, faults(Store{InProcess: true, Faults: []Fault{calm}}, ""))
 	for _, want := range []struct{ flaw, testCase, failure string }{
 		{"two-holders", "01_one_exclusive_holder", "which is held"},
-		{"two-holders", "random_workload", "too many holders"},
+		{"two-holders", "random_workload", `too many holders: worker \d+ of client \d .* granted at [0-9:.]+\) joined worker`},
 		{"falling-token", "02_tokens_rise", "came after"},
 		{"falling-token", "random_workload", "a token that fell"},
 		{"no-renewal", "09_leases_renew", "which is held"},
-		{"short-ttl", "10_holder_learns_first", "before the last was told"},
+		{"short-ttl", "10_holder_learns_first", `client 2 \(token \d+\) was granted "x" before client 1 \(token \d+\) was told`},
+		{"two-holders", "flash_sale_through_calm", "two holders at once"},
+		{"any-seq", "Renew_needs_the_Seq", "Renew confirmed"},
+		{"any-seq", "23_a_holder_that_is_not_first_is_told", "Renew confirmed"},
+		{"any-seq", "SetValue_needs_the_Seq", "SetValue took"},
+		{"any-seq", "Remember_needs_the_Seq", "Remember took"},
+		{"no-renewal", "Renew_finds_the_claim_that_is_gone", "Renew of three claims"},
+		{"all-found", "Release_finds_the_claim_that_is_gone", "Release of three claims"},
+		{"no-sharing", "Acquire_reports_each_claim", "Acquire of a held"},
+		{"long-ttl", "12_try_lock_after_the_dead", "locked by someone else"},
+		{"leaked-memory", "nothing_grows", "the heap grew"},
 		{"no-renewal", "11_removal_is_reported", "should end has not"},
 		{"long-ttl", "12_the_dead_cost_one_ttl", "has not returned"},
 		{"folded-names", "03_names_are_bytes", "locked by someone else"},
@@ -106,10 +151,12 @@ func TestBrokenBackendsFail(t *testing.T) {
 		{"leaked-claim", "04_lock_waits_until_ctx_ends", "1 waiters, want 1 and 0"},
 	} {
 		t.Run(want.flaw+"/"+want.testCase, func(t *testing.T) {
-			t.Parallel()
+			if want.testCase != "nothing_grows" { // which measures the whole process
+				t.Parallel()
+			}
 			c := cases[slices.IndexFunc(cases, func(c testCase) bool { return c.name == want.testCase })]
 			r := try(t.Context(), Store{Name: want.flaw, URL: "broken://" + want.flaw}, "", c)
-			if !strings.Contains(strings.Join(r.Failures, "\n"), want.failure) {
+			if !regexp.MustCompile(want.failure).MatchString(strings.Join(r.Failures, "\n")) {
 				t.Errorf("the failures are %q, want one with %q", r.Failures, want.failure)
 			}
 		})
@@ -125,21 +172,21 @@ func TestMain(m *testing.M) {
 }
 
 func TestTheModelRefusesWrongHistories(t *testing.T) {
-	exclusive := func(token int64) step { return step{acquired, 1, token} }
-	permit, release := step{acquired, 2, 1}, step{kind: released}
+	exclusive := func(token int64) step { return step{kind: acquired, limit: 1, value: token} }
+	permit, release := step{kind: acquired, limit: 2, value: 1}, step{kind: released}
 	for name, steps := range map[string][]step{
-		"two holders":     {exclusive(1), exclusive(2)},
-		"a token repeats": {exclusive(2), release, exclusive(2)},
-		"three permits":   {permit, permit, permit},
-		"a lost update":   {{incremented, 0, 1}, {incremented, 0, 1}},
+		"too many holders: worker 1": {exclusive(1), exclusive(2)},
+		"a token that fell":          {exclusive(2), release, exclusive(2)},
+		"too many holders: worker 2": {permit, permit, permit},
+		"an update was lost":         {{kind: incremented, value: 1}, {kind: incremented, value: 1}},
 	} {
-		h := &history{name: name}
+		h := &history{name: "x"}
 		for i, s := range steps {
-			h.add(0, s, int64(2*i), int64(2*i+1))
+			h.add(i, s, int64(2*i), int64(2*i+1))
 		}
 		err := h.verify("test")
 		_, picture, _ := strings.Cut(fmt.Sprint(err), "see ")
-		if _, missing := os.Stat(picture); missing != nil {
+		if _, missing := os.Stat(picture); missing != nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/anylock/anylock"
 )
 
 const (
@@ -20,9 +24,14 @@ const (
 	// slack is added to every upper bound on time, for a busy machine. It is well
 	// under longTTL, so that an expiry cannot pass for a release or a wake-up.
 	slack = 5 * time.Second
+	// lag takes the place of slack where a TTL is measured. It is half of shortTTL, so
+	// that a store which keeps a claim for two TTLs fails.
+	lag = shortTTL / 2
 	// hang is how long a case may take.
 	hang = 3 * time.Minute
 )
+
+func soaking() bool { return os.Getenv("ANYLOCK_SOAK") == "1" }
 
 // A trial is one run of a case. It stands in for testing.T, which Check lacks.
 type trial struct {
@@ -31,18 +40,21 @@ type trial struct {
 	namespace string // a suffix to the URL's
 	watchdog  *time.Timer
 	workers   sync.WaitGroup
-	journal   journal
+	journal   journal // of the clients
+	faults    journal
+	opened    atomic.Int64 // clients
 
 	mu       sync.Mutex
 	result   Result
 	cleanups []func()
+	names    map[*anylock.Client]string
 }
 
 func try(ctx context.Context, store Store, group string, c testCase) Result {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	t := &trial{ctx: ctx, store: store, namespace: newNamespace(), result: Result{Case: group + "/" + c.name}}
-	t.journal.start = time.Now()
+	t.names = map[*anylock.Client]string{}
 	t.watchdog = time.AfterFunc(hang, func() {
 		t.errorf("still running after %v", hang)
 		cancel()
@@ -75,16 +87,16 @@ func (t *trial) cleanup(f func()) {
 func (t *trial) errorf(format string, args ...any) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	text := caller() + fmt.Sprintf(format, args...)
+	text := caller() + "at " + clock(time.Now()) + ": " + fmt.Sprintf(format, args...)
 	if len(t.result.Failures) == 0 {
-		text += t.journal.tail()
+		text += t.faults.tail("the last faults were") + t.journal.tail("the clients last logged")
 	}
 	if len(t.result.Failures) < 10 {
 		t.result.Failures = append(t.result.Failures, text)
 	}
 }
 
-var helpers = []string{"trial.go", "clients.go", "namespace.go", "pending.go", "steps.go"}
+var helpers = []string{"trial.go", "clients.go", "namespace.go", "pending.go", "steps.go", "driver.go", "journal.go"}
 
 // caller names the line of the case that is failing.
 func caller() string {

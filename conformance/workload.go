@@ -54,7 +54,7 @@ func randomWorkload(t *trial) {
 		}
 	}()
 	teams, wantFaults := 1, 2*faultsPerRound
-	if os.Getenv("ANYLOCK_SOAK") == "1" {
+	if soaking() {
 		teams, wantFaults, w.quota = 8, 100, 1000
 	}
 	for i := range teams {
@@ -118,25 +118,32 @@ func (w *workload) inject(random *rand.Rand) {
 	servers := slices.DeleteFunc(slices.Clone(w.store.Faults), func(f Fault) bool { return f.Forgets || f.Prepare != nil })
 	if len(servers) > 0 && random.IntN(4) == 0 {
 		f := servers[random.IntN(len(servers))]
-		defer w.heal(f)
-		w.ok(f.Inject(w.ctx))
+		defer w.prepare(f)()
+		w.strike(f)
 		w.sleep(length)
 		return
 	}
 	c := w.clients[random.IntN(len(w.clients))]
 	defer c.heal()
+	var fault string
 	switch kind := random.IntN(5); {
 	case kind == 0 || len(c.relays) == 0:
+		fault = "is cut off"
 		c.cut()
 	case kind == 1:
+		fault = "loses replies"
 		c.eachRelay((*relay.Relay).DropReplies)
 	case kind == 2:
+		fault = "is refused"
 		c.eachRelay((*relay.Relay).Refuse)
 	case kind == 3:
+		fault = "is slow"
 		c.eachRelay(func(r *relay.Relay) { r.Delay(length / 16) })
 	default:
+		fault = "is cut off from one server"
 		c.relays[random.IntN(len(c.relays))].Silence()
 	}
+	w.faults.note("%s %s for %v", c.name, fault, length.Round(time.Millisecond))
 	w.sleep(length)
 }
 
@@ -190,7 +197,7 @@ func (w *workload) work(running context.Context, worker int, random *rand.Rand) 
 		w.errorf("Unlock took %v", took)
 	}
 	if valid > 0 { // the lease was valid from got until then
-		h.add(worker, step{acquired, limit, lease.Token()}, got-1, got)
+		h.add(worker, step{kind: acquired, by: c.name, limit: limit, value: lease.Token()}, got-1, got)
 		h.add(worker, step{kind: released}, valid, valid+1)
 	}
 }
@@ -218,7 +225,7 @@ func (w *workload) use(worker int, h *history, lease *anylock.Lease, exclusive b
 	}
 	if exclusive {
 		if _, ok := h.access(lease.Token(), value+1); ok {
-			h.add(worker, step{kind: incremented, value: value + 1}, from, now())
+			h.add(worker, step{kind: incremented, by: w.clients[worker%len(w.clients)].name, value: value + 1}, from, now())
 		}
 	}
 	return valid

@@ -12,16 +12,20 @@ type Relay struct {
 	listener net.Listener
 	running  sync.WaitGroup
 
-	mu      sync.Mutex
-	changed *sync.Cond
-	target  string
-	links   map[*link]struct{}
-	closed  bool
-	silent  bool
-	deaf    bool
-	refuse  bool
-	delay   time.Duration
-	sent    int
+	mu       sync.Mutex
+	changed  *sync.Cond
+	target   string
+	links    map[*link]struct{}
+	closed   bool
+	silent   bool
+	deaf     bool
+	refuse   bool
+	delay    time.Duration
+	sent     int
+	accepted int
+
+	stallSize, stallPercent int // see Stall
+	stalled                 bool
 }
 
 // A link is a client's connection and the relay's own to the server.
@@ -80,6 +84,19 @@ func (r *Relay) DropReplies() { r.set(func() { r.deaf = true }) }
 // Delay holds each piece of traffic back for d.
 func (r *Relay) Delay(d time.Duration) { r.set(func() { r.delay = d }) }
 
+// Stall lets through only the first percent of each piece of a request that has at least
+// size bytes. The rest follows at Heal, and until then the server's connection stays open.
+func (r *Relay) Stall(size, percent int) {
+	r.set(func() { r.stallSize, r.stallPercent = size, percent })
+}
+
+// Stalled says whether Stall has held back part of a request.
+func (r *Relay) Stalled() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stalled
+}
+
 // Refuse resets all connections, and new ones until Heal.
 func (r *Relay) Refuse() {
 	r.set(func() { r.refuse = true })
@@ -95,11 +112,11 @@ func (r *Relay) Reset() {
 	})
 }
 
-// Heal ends Silence, DropReplies, Delay and Refuse. It breaks the connections that
+// Heal ends Silence, DropReplies, Delay, Stall and Refuse. It breaks the connections that
 // have lost data.
 func (r *Relay) Heal() {
 	r.set(func() {
-		r.silent, r.deaf, r.refuse, r.delay = false, false, false, 0
+		r.silent, r.deaf, r.refuse, r.delay, r.stallSize = false, false, false, 0, 0
 		for l := range r.links {
 			if l.spoiled {
 				l.close()
@@ -141,6 +158,13 @@ func (r *Relay) Connections() int {
 	return len(r.links)
 }
 
+// Accepted returns how many connections clients have made.
+func (r *Relay) Accepted() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.accepted
+}
+
 // Requests returns how many pieces of traffic clients have sent. A batch or a
 // pipeline is mostly one.
 func (r *Relay) Requests() int {
@@ -160,6 +184,7 @@ func (r *Relay) Close() {
 func (r *Relay) serve(client net.Conn) {
 	r.mu.Lock()
 	target := r.target
+	r.accepted++
 	r.mu.Unlock()
 	server, err := net.DialTimeout("tcp", target, time.Second)
 	if err != nil {
@@ -185,7 +210,7 @@ func (r *Relay) pump(l *link, from, to net.Conn) {
 		n, err := from.Read(buffer)
 		pass, detained, delay := r.admit(l, from == l.client, buffer[:n])
 		if time.Sleep(delay); pass && n > 0 {
-			_, _ = to.Write(buffer[:n]) // a failure shows in the other pump's read
+			r.forward(to, buffer[:n], from == l.client)
 		}
 		if err != nil {
 			if !detained || from == l.server {
@@ -194,6 +219,23 @@ func (r *Relay) pump(l *link, from, to net.Conn) {
 			return
 		}
 	}
+}
+
+// forward ignores errors, since a broken connection shows in the other pump's read.
+func (r *Relay) forward(to net.Conn, data []byte, request bool) {
+	r.mu.Lock()
+	stalls, part := request && r.stallSize > 0 && len(data) >= r.stallSize, len(data)*r.stallPercent/100
+	r.mu.Unlock()
+	if stalls {
+		_, _ = to.Write(data[:part])
+		data = data[part:]
+		r.set(func() {
+			for r.stalled = true; r.stallSize > 0 && !r.closed; {
+				r.changed.Wait()
+			}
+		})
+	}
+	_, _ = to.Write(data)
 }
 
 func (r *Relay) admit(l *link, request bool, data []byte) (pass, detained bool, delay time.Duration) {

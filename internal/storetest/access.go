@@ -11,6 +11,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/relay"
 	"github.com/anylock/anylock/internal/servers"
 )
 
@@ -152,6 +153,21 @@ func Secure(t *testing.T, s *servers.Store, least string) {
 	t.Run("unknown authority", func(t *testing.T) {
 		_ = Refused(t, regexp.MustCompile(`tls_ca=[^&]*`).ReplaceAllString(least, ""), anylock.ErrDenied, s.Password)
 	})
+	t.Run("a load balancer closes idle connections", func(t *testing.T) {
+		var balancers []*relay.Relay
+		var addrs []string
+		for _, addr := range s.Addrs() {
+			r := Relay(t, addr)
+			balancers, addrs = append(balancers, r), append(addrs, r.Addr())
+		}
+		survivesSilence(t, s.URLVia(addrs...), time.Minute, func() {
+			time.Sleep(500 * time.Millisecond)
+			for _, r := range balancers {
+				r.Reset()
+			}
+			time.Sleep(2 * time.Second)
+		})
+	})
 	t.Run("nothing listens", func(t *testing.T) {
 		closed := s.URLVia(servers.Addresses(t, len(s.Addrs()))...)
 		if err := Refused(t, closed, anylock.ErrUnavailable, s.Password); !strings.Contains(err.Error(), "refused") {
@@ -164,12 +180,19 @@ func Secure(t *testing.T, s *servers.Store, least string) {
 // that closes connections which are idle for so long.
 func SurvivesIdleTimeout(t *testing.T, url string, idle time.Duration) {
 	t.Helper()
+	// Servers look for idle connections once a second.
+	survivesSilence(t, url, 20*idle, func() { time.Sleep(idle + 1500*time.Millisecond) })
+}
+
+// survivesSilence checks the first calls after silence, in which connections are closed.
+func survivesSilence(t *testing.T, url string, ttl time.Duration, silence func()) {
+	t.Helper()
 	ctx := Within(t)
 	// Each call has its own client, since the first one replaces the closed connection.
-	locker, reader, holder := Open(t, url), Open(t, url), Open(t, url, anylock.WithDefaultTTL(20*idle))
+	locker, reader, holder := Open(t, url), Open(t, url), Open(t, url, anylock.WithDefaultTTL(ttl))
 	Must(t, locker.Unlock(ctx, Lock(t, locker, "idle")))
 	held := Lock(t, holder, "held")
-	time.Sleep(idle + 1500*time.Millisecond) // servers look for idle connections once a second
+	silence()
 
 	lease, err := locker.TryLock(ctx, "idle")
 	Must(t, err)

@@ -117,9 +117,7 @@ func Restart(s *servers.Store) conformance.Fault {
 func Endpoint(t testing.TB, s *servers.Store) (addr string, switchover conformance.Fault) {
 	primary, err := s.Leader(t.Context())
 	Must(t, err)
-	endpoint, err := relay.Start(primary.Addr)
-	Must(t, err)
-	t.Cleanup(endpoint.Close)
+	endpoint := Relay(t, primary.Addr)
 	return endpoint.Addr(), conformance.Fault{Name: "switchover", Planned: true, Available: true, Heal: s.Settle,
 		Inject: func(ctx context.Context) error {
 			primary, err := s.SwitchOver(ctx)
@@ -128,4 +126,12 @@ func Endpoint(t testing.TB, s *servers.Store) (addr string, switchover conforman
 			}
 			return err
 		}}
+}
+
+// Relay returns a relay to addr that lives until the test ends.
+func Relay(t testing.TB, addr string) *relay.Relay {
+	r, err := relay.Start(addr)
+	Must(t, err)
+	t.Cleanup(r.Close)
+	return r
 }

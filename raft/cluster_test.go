@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/internal/storetest"
 	"github.com/anylock/anylock/raft"
@@ -37,12 +39,12 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// serve runs a node until its input ends. Each line is "snapshot", or lists the addresses
-// that the node cannot reach from then on.
+// serve runs a node, and closes it when its input ends. It answers each line of input
+// with a line that is empty, or else an error.
 func serve(args []string) error {
 	var cut atomic.Pointer[[]string]
 	cut.Store(new([]string))
-	node, err := raft.Start(raft.Config{Dir: args[0], Address: args[1], Peers: args[2:],
+	node, err := raft.StartWithLog(os.Stderr, raft.Config{Dir: args[0], Address: args[1], Peers: args[2:],
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, address)
 			return severable{conn, func() bool { return slices.Contains(*cut.Load(), address) }}, err
@@ -50,15 +52,35 @@ func serve(args []string) error {
 	if err != nil {
 		return err
 	}
-	fmt.Println("ready")
-	for input := bufio.NewScanner(os.Stdin); input.Scan(); fmt.Println("done") {
-		if addresses := strings.Fields(input.Text()); input.Text() != "snapshot" {
+	client, err := anylock.New(node, anylock.WithTimeout(time.Second))
+	if err != nil {
+		return err
+	}
+	var room syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &room); err != nil {
+		return err
+	}
+	fmt.Println()
+	for input := bufio.NewScanner(os.Stdin); input.Scan(); fmt.Println() {
+		var err error
+		switch words := strings.Fields(input.Text()); words[0] {
+		case "ping":
+			err = client.Ping(context.Background())
+		case "snapshot":
+			err = node.Snapshot()
+		case "cut":
+			addresses := words[1:]
 			cut.Store(&addresses)
-		} else if err := node.Snapshot(); err != nil {
-			return err
+		case "fill": // the kernel then refuses every write to a file, and that needs no root
+			err = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Max: room.Max})
+		case "free":
+			err = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &room)
+		}
+		if err != nil {
+			fmt.Printf("%q", err)
 		}
 	}
-	return nil
+	return errors.Join(client.Close(), node.Close())
 }
 
 type severable struct {
@@ -77,6 +99,7 @@ func (c severable) Write(p []byte) (int, error) {
 type process struct {
 	address, dir string
 	peers        []string
+	log          *os.File
 	cmd          *exec.Cmd
 	input        io.WriteCloser
 	output       *bufio.Reader
@@ -85,7 +108,7 @@ type process struct {
 func (p *process) start() (err error) {
 	p.cmd = exec.Command(os.Args[0])
 	p.cmd.Env = append(os.Environ(), nodeVariable+"="+strings.Join(append([]string{p.dir, p.address}, p.peers...), " "))
-	p.cmd.Stderr = os.Stderr
+	p.cmd.Stderr = struct{ io.Writer }{p.log} // through a pipe, since its own disk may be full
 	p.input, _ = p.cmd.StdinPipe()
 	output, _ := p.cmd.StdoutPipe()
 	p.output = bufio.NewReader(output)
@@ -104,14 +127,35 @@ func (p *process) kill() error {
 	return nil
 }
 
+// stop closes the node in good order.
+func (p *process) stop() error {
+	defer func() { p.cmd = nil }()
+	return errors.Join(p.input.Close(), p.cmd.Wait())
+}
+
 func (p *process) wipe() error   { return errors.Join(p.kill(), os.RemoveAll(p.dir)) }
 func (p *process) pause() error  { return p.cmd.Process.Signal(syscall.SIGSTOP) }
 func (p *process) resume() error { return p.cmd.Process.Signal(syscall.SIGCONT) }
 
+func (p *process) ping() error     { return p.do("ping") }
+func (p *process) fillDisk() error { return p.do("fill") }
+func (p *process) freeDisk() error { return p.do("free") }
+
+// cutOff sets the addresses that the node cannot reach from now on.
 func (p *process) cutOff(addresses ...string) error {
-	fmt.Fprintln(p.input, strings.Join(addresses, " "))
-	_, err := p.output.ReadString('\n')
-	return err
+	return p.do("cut " + strings.Join(addresses, " "))
+}
+
+func (p *process) do(command string) error {
+	fmt.Fprintln(p.input, command)
+	answer, err := p.output.ReadString('\n')
+	if err != nil {
+		return fmt.Errorf("the process of %s has ended: %w", p.address, err)
+	}
+	if answer != "\n" {
+		return errors.New(strings.TrimSpace(answer))
+	}
+	return nil
 }
 
 type cluster struct {
@@ -120,8 +164,16 @@ type cluster struct {
 }
 
 func newProcess(t testing.TB, address string, peers []string) *process {
-	p := &process{address: address, dir: t.TempDir(), peers: peers}
-	t.Cleanup(func() { p.kill() })
+	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	storetest.Must(t, err)
+	p := &process{address: address, dir: t.TempDir(), peers: peers, log: log}
+	t.Cleanup(func() {
+		p.kill()
+		log.Close()
+		if t.Failed() {
+			servers.KeepLogs(t, map[string]string{"raft-" + strings.ReplaceAll(address, ":", "-"): log.Name()})
+		}
+	})
 	storetest.Must(t, p.start())
 	return p
 }
@@ -161,17 +213,16 @@ func (c *cluster) leader(ctx context.Context) (leader *process, err error) {
 	return leader, err
 }
 
-// whole waits until every node follows the leader.
+// followers returns the nodes other than the leader.
+func (c *cluster) followers(t *testing.T) []*process {
+	leader, err := c.leader(t.Context())
+	storetest.Must(t, err)
+	return slices.DeleteFunc(slices.Clone(c.nodes), func(p *process) bool { return p == leader })
+}
+
+// whole waits until every node is a member that has caught up.
 func (c *cluster) whole(ctx context.Context) error {
-	return poll(ctx, func() error {
-		for _, address := range c.addresses {
-			members, err := raft.Members(ctx, "raft://"+address)
-			if err != nil || len(members) != len(c.nodes) {
-				return errors.Join(err, fmt.Errorf("%s knows the members %v", address, members))
-			}
-		}
-		return nil
-	})
+	return poll(ctx, func() error { return c.each((*process).ping) })
 }
 
 func (c *cluster) each(do func(*process) error) (err error) {

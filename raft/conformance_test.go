@@ -5,6 +5,7 @@ package raft_test
 import (
 	"context"
 	"errors"
+	"syscall"
 	"testing"
 	"time"
 
@@ -34,6 +35,20 @@ func (c *cluster) toAll(name string, strike, mend func(*process) error) conforma
 		Heal:   func(ctx context.Context) error { return errors.Join(c.each(mend), c.whole(ctx)) }}
 }
 
+// rollingRestart does as the docs say: it waits only for the Ping of the node that it has restarted.
+func (c *cluster) rollingRestart() conformance.Fault {
+	return conformance.Fault{Name: "rolling restart", Planned: true, Available: true, Heal: c.whole,
+		Inject: func(ctx context.Context) error {
+			return c.each(func(p *process) error { return errors.Join(p.stop(), p.start(), poll(ctx, p.ping)) })
+		}}
+}
+
+func (c *cluster) fullDisks() conformance.Fault {
+	f := c.toAll("store full", (*process).fillDisk, (*process).freeDisk)
+	f.Refusal = syscall.EFBIG.Error()
+	return f
+}
+
 func TestConformance(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
 		c := startCluster(t)
@@ -45,6 +60,9 @@ func TestConformance(t *testing.T) {
 				c.toLeader("leader paused", (*process).pause, (*process).resume),
 				c.toLeader("leader cut off", c.isolate, c.reunite),
 				c.toLeader("leader restarted empty", (*process).wipe, (*process).start),
+				c.toLeader("leader full", (*process).fillDisk, (*process).freeDisk),
+				c.fullDisks(),
+				c.rollingRestart(),
 			}}
 	})
 }

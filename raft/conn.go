@@ -28,8 +28,12 @@ func (*conn) Info() backend.Info   { return backend.Info{Name: "raft"} }
 func (*conn) Classify(error) error { return backend.ErrUnavailable }
 
 func (c *conn) Ping(ctx context.Context) error {
-	if c.opening.Swap(false) { // Open does not wait for the other nodes
+	// Open must not wait for the other nodes, since a program may start them only after it returns.
+	if c.opening.Swap(false) {
 		return nil
+	}
+	if c.local != nil {
+		return c.ready(ctx)
 	}
 	_, err := c.send(ctx, command{Op: opTick})
 	return err

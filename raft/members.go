@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
-	"github.com/anylock/anylock/internal/pace"
 )
 
 // A Member is a node of a cluster.
@@ -56,72 +54,12 @@ func administer(ctx context.Context, url string, cmd command) (*reply, error) {
 	return answer, err
 }
 
-// A hello is what a node says of itself.
-type hello struct {
-	Self   raft.ServerAddress
-	Peers  []string
-	Formed bool // it has a log
-}
-
-func (n *Node) hello() hello {
-	return hello{Self: n.port.self, Peers: n.config.Peers, Formed: n.raft.LastIndex() > 0}
-}
-
-// findCluster runs until a node with an empty folder is part of a cluster.
-func (n *Node) findCluster() {
-	for failures := 1; !n.hello().Formed && n.port.ctx.Err() == nil; failures++ {
-		ctx, cancel := context.WithTimeout(n.port.ctx, ioTimeout)
-		err := n.formOrJoin(ctx)
-		cancel()
-		n.trouble.Store(&err)
-		pace.Sleep(n.port.ctx, pace.Backoff(failures), nil)
-	}
-	n.trouble.Store(nil)
-}
-
-// formOrJoin forms a cluster only if every peer answers and none has a log, so there
-// can be no other. The first of the peers does that for all.
-func (n *Node) formOrJoin(ctx context.Context) (trouble error) {
-	var cluster raft.Configuration
-	for _, peer := range n.config.Peers {
-		h := n.hello()
-		if peer != n.config.Address {
-			asking, cancel := context.WithTimeout(ctx, time.Second)
-			r, err := n.port.call(asking, peer, request{Command: command{Op: opHello}})
-			if cancel(); err != nil {
-				trouble = fmt.Errorf("a new cluster needs all its peers: %w", err)
-				continue
-			}
-			h = r.Hello
-		}
-		id, address := splitAddress(h.Self)
-		switch {
-		case h.Formed:
-			r, err := n.port.call(ctx, peer, request{Command: command{Op: opJoin, Items: []item{{ID: n.id, Key: n.config.Address}}}})
-			if err == nil && r.Err == "" {
-				return nil
-			}
-			if err == nil {
-				err = errors.New(r.Err)
-			}
-			trouble = fmt.Errorf("joining through %s: %w", peer, err)
-		case address != peer || !slices.Equal(h.Peers, n.config.Peers):
-			trouble = fmt.Errorf("the peer %s calls itself %s, with the peers %v; all must have one list", peer, address, h.Peers)
-		}
-		cluster.Servers = append(cluster.Servers, raft.Server{ID: raft.ServerID(id), Address: h.Self})
-	}
-	if trouble != nil || n.config.Address != n.config.Peers[0] {
-		return trouble
-	}
-	return settle(ctx, n.raft.BootstrapCluster(cluster))
-}
-
 // administer runs on the leader.
 func (n *Node) administer(ctx context.Context, cmd *command) *reply {
 	if err := n.tick(ctx); err != nil {
 		return &reply{Err: err.Error(), Refused: true}
 	}
-	servers := n.raft.GetConfiguration().Configuration().Servers
+	servers := n.members()
 	if cmd.Op == opMembers || len(cmd.Items) != 1 {
 		r := &reply{}
 		for _, s := range servers {
@@ -174,15 +112,6 @@ func (n *Node) hasMajority(ctx context.Context, servers []raft.Server) bool {
 		}
 	}
 	return false
-}
-
-func (n *Node) answersAs(ctx context.Context, member raft.ServerAddress) error {
-	_, address := splitAddress(member)
-	r, err := n.port.call(ctx, address, request{Command: command{Op: opHello}})
-	if err == nil && r.Hello.Self != member {
-		err = fmt.Errorf("another node answers at %s", address)
-	}
-	return err
 }
 
 // admit adds a node, in place of the member at its address if at is not -1.

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dial"
 )
@@ -23,6 +25,8 @@ const (
 	raftGreeting = "anylock 1 raft "
 	// ioTimeout bounds a greeting, and each write.
 	ioTimeout = 5 * time.Second
+	// dialTimeout is short, since a node that is frozen must leave time to try another.
+	dialTimeout = time.Second
 )
 
 // A request and its reply have their fields exported for net/rpc.
@@ -35,12 +39,14 @@ type request struct {
 type reply struct {
 	// Refused says that nothing was done, as there is no leader to be had here.
 	Refused bool
-	Invalid bool // the request is wrong
-	Err     string
-	Answers []answer
-	Names   []string
-	Members []Member
-	Hello   hello
+	// Unwritable says that the node which gives Err cannot write to its folder.
+	Unwritable bool
+	Invalid    bool // the request is wrong
+	Err        string
+	Answers    []answer
+	Names      []string
+	Members    []Member
+	Hello      hello
 }
 
 // An envelope has no name, since net/rpc takes no named type that is unexported.
@@ -69,6 +75,8 @@ type client struct {
 type network struct {
 	sockets *dial.Group
 	tls     *tls.Config
+
+	dials singleflight.Group // by address
 
 	mu      sync.Mutex
 	clients map[string]*client // by address
@@ -130,15 +138,31 @@ func (c promptConn) Write(p []byte) (int, error) {
 	return n, err
 }
 
+// client returns the connection to a node. Calls that find none share one dial, or
+// else every waiter would open a connection of its own after an outage.
 func (w *network) client(ctx context.Context, address string) (*client, error) {
-	w.mu.Lock()
-	known := w.clients[address]
-	w.mu.Unlock()
-	if known != nil {
+	if known := w.known(address); known != nil {
 		return known, nil
 	}
-	// A node that is frozen must leave time to try another.
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	select {
+	case dialed := <-w.dials.DoChan(address, func() (any, error) { return w.connect(address) }):
+		return dialed.Val.(*client), dialed.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (w *network) known(address string) *client {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.clients[address]
+}
+
+func (w *network) connect(address string) (*client, error) {
+	if known := w.known(address); known != nil { // another dial has just ended
+		return known, nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
 	defer cancel()
 	conn, err := w.greet(ctx, address, callGreeting)
 	if err != nil {
@@ -146,11 +170,7 @@ func (w *network) client(ctx context.Context, address string) (*client, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.clients[address] != nil {
-		_ = conn.Close()
-	} else {
-		w.clients[address] = &client{rpc.NewClient(promptConn{conn}), conn}
-	}
+	w.clients[address] = &client{rpc.NewClient(promptConn{conn}), conn}
 	return w.clients[address], nil
 }
 

@@ -33,18 +33,24 @@ type Node struct {
 	config    Config
 	id        string
 	port      *port
-	store     *raftboltdb.BoltStore
+	store     *disk
 	transport *raft.NetworkTransport
 	raft      *raft.Raft
 	state     *state
 	ticks     batch.Lane[struct{}, struct{}]
 	reign     reign
-	trouble   atomic.Pointer[error] // why it is not yet part of a cluster
+	joined    chan struct{}         // closed once a leader has confirmed it as a member
+	trouble   atomic.Pointer[error] // why that has not happened yet
 	close     func() error
 }
 
 // Start returns a node once it is listening. It need not have found the others yet.
-func Start(config Config) (*Node, error) {
+//
+// The Ping of its clients succeeds only while it is a member that has caught up with
+// the leader. In a rolling restart, wait for that before stopping the next node.
+func Start(config Config) (*Node, error) { return start(config, hclog.NewNullLogger()) }
+
+func start(config Config, logger hclog.Logger) (*Node, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
@@ -52,10 +58,10 @@ func Start(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, port: p, state: newState()}
+	n := &Node{config: config, port: p, state: newState(), joined: make(chan struct{})}
 	n.close = sync.OnceValue(n.shutDown)
 	n.ticks = batch.Lane[struct{}, struct{}]{Context: p.ctx, Timeout: ioTimeout, Send: n.sendTick}
-	if err := n.start(); err != nil {
+	if err := n.open(logger); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
 	p.running.Go(n.findCluster)
@@ -63,11 +69,11 @@ func Start(config Config) (*Node, error) {
 	return n, nil
 }
 
-func (n *Node) start() (err error) {
+func (n *Node) open(logger hclog.Logger) error {
 	if err := os.MkdirAll(n.config.Dir, 0o700); err != nil {
 		return err
 	}
-	n.store, err = raftboltdb.New(raftboltdb.Options{
+	bolt, err := raftboltdb.New(raftboltdb.Options{
 		Path:        filepath.Join(n.config.Dir, "raft.db"),
 		BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
 	})
@@ -77,6 +83,7 @@ func (n *Node) start() (err error) {
 	if err != nil {
 		return err
 	}
+	n.store = &disk{BoltStore: bolt}
 	if err := n.identify(); err != nil {
 		return err
 	}
@@ -94,15 +101,17 @@ func (n *Node) start() (err error) {
 		return err
 	}
 	n.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: n.port, MaxPool: 3, Timeout: ioTimeout, Logger: hclog.NewNullLogger(),
+		Stream: n.port, MaxPool: 3, Timeout: ioTimeout, Logger: logger,
 	})
 	c := raft.DefaultConfig()
-	c.LocalID, c.Logger, c.ShutdownOnRemove = raft.ServerID(n.id), hclog.NewNullLogger(), false
+	c.LocalID, c.Logger, c.ShutdownOnRemove = raft.ServerID(n.id), logger, false
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
 	c.SnapshotInterval, c.SnapshotThreshold, c.TrailingLogs = 5*time.Second, 8192, 4096
-	if n.raft, err = raft.NewRaft(c, n.state, log, n.store, snapshots, n.transport); err != nil {
+	transport := &reconnectingTransport{NetworkTransport: n.transport, port: n.port}
+	if n.raft, err = raft.NewRaft(c, n.state, log, n.store, snapshots, transport); err != nil {
 		return err
 	}
+	transport.raft.Store(n.raft)
 	return n.port.serve(n)
 }
 

@@ -10,7 +10,8 @@
 //	raft://h1:7000,h2:7000,h3:7000
 //
 // A cluster forms when all its peers have started for the first time. After that,
-// a node with an empty folder joins it, in place of any member at its address.
+// a node with an empty folder joins it, in place of any member at its address. Open
+// does not wait for that; Ping succeeds once the node is a member that has caught up.
 package raft
 
 import (

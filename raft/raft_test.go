@@ -3,6 +3,7 @@
 package raft_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -10,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -182,14 +185,26 @@ func TestACrashDuringASnapshot(t *testing.T) {
 	}
 }
 
-func TestANodeThatWasRemovedWhileDown(t *testing.T) {
-	c, ctx := startCluster(t), t.Context()
-	gone, rest := c.nodes[2], "raft://"+strings.Join(c.addresses[:2], ",")+"?timeout=20"
-	gone.kill()
-	storetest.Lock(t, storetest.Open(t, rest), "the others have a leader")
-	storetest.Is(t, raft.Remove(ctx, rest, c.addresses[0]), anylock.ErrInvalid) // no majority would be left
-	storetest.Must(t, raft.Remove(ctx, rest, gone.address))
+func TestCallsShareOneDial(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	storetest.Must(t, err)
+	defer silent.Close()
+	var dials atomic.Int64
+	address := servers.Addresses(t, 1)[0]
+	node, err := raft.Start(raft.Config{Address: address, Peers: []string{silent.Addr().String()}, Dir: t.TempDir(),
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			dials.Add(1)
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}})
+	storetest.Must(t, err)
+	defer node.Close()
 
-	back := fmt.Sprintf("raft://%s?peers=%s&dir=%s", gone.address, strings.Join(c.addresses, ","), gone.dir)
-	storetest.Lock(t, storetest.Open(t, back), "it is still a client")
+	c := storetest.Over(t, node)(anylock.WithTimeout(500 * time.Millisecond))
+	var calls sync.WaitGroup
+	for range 200 {
+		calls.Go(func() { c.Inspect(t.Context(), "x") })
+	}
+	if calls.Wait(); dials.Load() > 20 {
+		t.Errorf("200 calls made %d connections to a silent node", dials.Load())
+	}
 }

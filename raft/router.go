@@ -23,8 +23,11 @@ func newRouter(local *Node, hosts []string, w *network) *router {
 
 // send waits out an election, for as long as it is sure that nothing has been done.
 func (r *router) send(ctx context.Context, cmd command) (*reply, error) {
-	for failures := 0; ; failures++ {
+	for failures, unwritable := 0, 0; ; failures++ {
 		answer := r.try(ctx, request{Command: cmd})
+		if unwritable++; !answer.Unwritable {
+			unwritable = 0
+		}
 		switch {
 		case answer.Invalid:
 			return nil, fmt.Errorf("%w: %s", backend.ErrInvalid, answer.Err)
@@ -34,6 +37,8 @@ func (r *router) send(ctx context.Context, cmd command) (*reply, error) {
 			return answer, nil
 		case r.local == nil && failures >= len(r.nodes.Hosts) && dial.RefusedCertificate(answer.Err):
 			return nil, errors.New(answer.Err)
+		case unwritable > len(r.nodes.Hosts)/2: // no election can succeed without a majority that can write
+			return nil, errors.New(answer.Err)
 		case answer.Refused && failures >= len(r.nodes.Hosts):
 			pace.Sleep(ctx, pace.Backoff(min(failures, 5)), nil)
 		}
@@ -41,8 +46,8 @@ func (r *router) send(ctx context.Context, cmd command) (*reply, error) {
 			continue
 		}
 		if r.local != nil {
-			if trouble := r.local.trouble.Load(); trouble != nil && *trouble != nil {
-				return nil, *trouble
+			if trouble := r.local.trouble.Load(); trouble != nil {
+				return nil, fmt.Errorf("%s; %w", answer.Err, *trouble)
 			}
 		}
 		return nil, errors.New(answer.Err)

@@ -3,6 +3,7 @@ package raft
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -20,8 +21,20 @@ func failure(err error) *reply {
 	return &reply{Err: err.Error(), Refused: unsent}
 }
 
-// handle serves a request if this node leads, and otherwise forwards it.
+// handle answers a request. A node that cannot write says so with any failure, since
+// Raft itself only reports that there is no leader.
 func (n *Node) handle(ctx context.Context, req request) *reply {
+	r := n.dispatch(ctx, req)
+	if r.Err != "" && !r.Unwritable {
+		if err := n.store.failure(); err != nil {
+			r.Err, r.Unwritable = fmt.Sprintf("%s; %s cannot write: %v", r.Err, n.config.Address, err), true
+		}
+	}
+	return r
+}
+
+// dispatch serves a request if this node leads, and otherwise forwards it.
+func (n *Node) dispatch(ctx context.Context, req request) *reply {
 	cmd := &req.Command
 	switch {
 	case cmd.Op == opHello:

@@ -20,16 +20,17 @@ import (
 type state struct {
 	mu      sync.Mutex
 	table   queue.Table
-	term    uint64                // of the last entry
-	entries int                   // applied since the last snapshot
-	saving  *snapshot             // the one being written, if any
-	due     time.Time             // nothing expires before it
-	waiters map[string]chan int64 // by claim ID
-	broken  error                 // set if an entry could not be read
+	term    uint64                   // of the last entry
+	entries int                      // applied since the last snapshot
+	saving  *snapshot                // the one being written, if any
+	due     time.Time                // nothing expires before it
+	waiters map[string]chan int64    // by claim ID
+	markers map[string]chan struct{} // by ID; each is closed when its entry is applied
+	broken  error                    // set if an entry could not be read
 }
 
 func newState() *state {
-	s := &state{waiters: map[string]chan int64{}}
+	s := &state{waiters: map[string]chan int64{}, markers: map[string]chan struct{}{}}
 	s.table = queue.Table{Manual: true, Granted: s.wake}
 	return s
 }
@@ -80,6 +81,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		case opRelease, opExpire:
 			a.OK = s.table.Remove(it.Key, it.ID, now)
 			s.wake(it.ID, 0)
+			s.passMarker(it.ID)
 		case opSetValue:
 			a.OK = s.table.SetValue(it.Key, it.ID, it.Seq, it.Data, now)
 		case opRemember:

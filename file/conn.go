@@ -1,15 +1,15 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,25 +19,37 @@ import (
 )
 
 type conn struct {
-	dir     string
+	dir     string // the namespace's
 	stripes [16]stripe
 	sweeper pace.Chore
+	written atomic.Bool // the folder has taken a write
 }
 
-func connect(dir string) *conn {
-	c := &conn{dir: dir}
+func connect(dir, namespace string) *conn {
+	c := &conn{dir: filepath.Join(dir, "anylock-"+digest(namespace))}
 	for i := range c.stripes {
-		c.stripes[i] = stripe{filepath.Join(dir, strconv.FormatInt(int64(i), 16)), make(chan struct{}, 1)}
+		s := &c.stripes[i]
+		s.folder, s.dir, s.guard.turn = folder(dir), filepath.Join(c.dir, strconv.FormatInt(int64(i), 16)), make(chan struct{}, 1)
 	}
 	c.sweeper.Do = c.sweep
 	return c
 }
 
+// locate returns the stripe and the file of a lock.
+func (c *conn) locate(name string) (*stripe, string) {
+	file := digest(name) + ".json"
+	digit, _ := strconv.ParseUint(file[:1], 16, 4)
+	s := &c.stripes[digit]
+	return s, filepath.Join(s.dir, file)
+}
+
 func (*conn) Info() backend.Info { return backend.Info{Name: "file"} }
 
-func (*conn) Classify(err error) error {
+// Classify takes a file system that was always read-only for a wrong choice of folder,
+// and one that has become so for an outage, which waiters should sit out.
+func (c *conn) Classify(err error) error {
 	switch {
-	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS) && !c.written.Load():
 		return backend.ErrDenied
 	case errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, syscall.EINVAL):
 		return backend.ErrInvalid
@@ -45,82 +57,53 @@ func (*conn) Classify(err error) error {
 	return backend.ErrUnavailable
 }
 
-func (c *conn) Ping(ctx context.Context) error {
-	s := &c.stripes[0]
-	return s.locked(ctx, func() error { return s.replace(filepath.Join(s.dir, "ping"), []byte("ok\n"), false) })
-}
-
-// each edits the lock of each name. With reserve, new claims can be numbered.
-func each[R any](ctx context.Context, c *conn, names []string, reserve bool, report backend.Report[R], do func(i int, t *queue.Table, now time.Time) R) error {
-	byStripe, files := map[*stripe][]int{}, make([]string, len(names))
-	for i, name := range names {
-		files[i] = digest(name) + ".json"
-		digit, _ := strconv.ParseUint(files[i][:1], 16, 4)
-		byStripe[&c.stripes[digit]] = append(byStripe[&c.stripes[digit]], i)
+func (c *conn) Ping(context.Context) error {
+	err := c.stripes[0].probe()
+	if err == nil {
+		c.written.Store(true)
 	}
-	var wg sync.WaitGroup
-	for s, items := range byStripe {
-		wg.Go(func() {
-			results, errs := make([]R, len(items)), make([]error, len(items))
-			err := s.locked(ctx, func() (err error) {
-				var last int64
-				if reserve {
-					last, err = s.reserve(len(items))
-				}
-				for j, i := range items {
-					if errs[j] = err; err == nil {
-						errs[j] = s.edit(filepath.Join(s.dir, files[i]), names[i], func(t *queue.Table, _ string, now time.Time) {
-							t.Advance(last + int64(j))
-							results[j] = do(i, t, now)
-						})
-					}
-				}
-				return nil
-			})
-			for j, i := range items {
-				report(i, results[j], errors.Join(err, errs[j]))
-			}
-		})
-	}
-	wg.Wait()
-	return nil
-}
-
-func one[R any](ctx context.Context, c *conn, name string, do func(t *queue.Table, now time.Time) R) (result R, err error) {
-	_ = each(ctx, c, []string{name}, false, func(_ int, r R, e error) { result, err = r, e },
-		func(_ int, t *queue.Table, now time.Time) R { return do(t, now) })
-	return result, err
+	return err
 }
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	c.sweeper.Start()
-	return each(ctx, c, queue.Names(claims), true, report, func(i int, t *queue.Table, now time.Time) backend.Standing {
-		return t.Enqueue(claims[i].Name, claims[i].Details, claims[i].NoWait, now)
-	})
+	return request[backend.Standing]{names: queue.Names(claims), purpose: toAcquire,
+		edit: func(i int, t *queue.Table, now time.Time) backend.Standing {
+			t.Enqueue(claims[i].Name, claims[i].Details, claims[i].NoWait, now)
+			return c.standing(&claims[i], t.Entries(claims[i].Name, now))
+		}}.run(ctx, c, report)
 }
 
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return each(ctx, c, queue.Names(claims), false, report, func(i int, t *queue.Table, now time.Time) backend.Standing {
-		return t.Check(claims[i].Name, claims[i].ID, now)
-	})
+	return request[backend.Standing]{names: queue.Names(claims),
+		peek: func(i int, entries []backend.Entry) (backend.Standing, bool) {
+			standing := c.standing(&claims[i], entries)
+			return standing, standing.State == backend.Waiting
+		},
+		edit: func(i int, t *queue.Table, now time.Time) backend.Standing {
+			return c.standing(&claims[i], t.Entries(claims[i].Name, now))
+		}}.run(ctx, c, report)
 }
 
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	return each(ctx, c, queue.Names(claims), false, report, func(i int, t *queue.Table, now time.Time) backend.Renewal {
-		return backend.Renewal{Alive: t.Renew(claims[i].Name, claims[i].ID, claims[i].Seq, now)}
-	})
+	return request[backend.Renewal]{names: queue.Names(claims), purpose: toRenew,
+		edit: func(i int, t *queue.Table, now time.Time) backend.Renewal {
+			// The file has whole microseconds, so its expiry may be up to one earlier.
+			return backend.Renewal{Alive: t.Renew(claims[i].Name, claims[i].ID, claims[i].Seq, now), From: now.Add(-time.Microsecond)}
+		}}.run(ctx, c, report)
 }
 
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	return each(ctx, c, queue.Names(claims), false, report, func(i int, t *queue.Table, now time.Time) bool {
-		return t.Remove(claims[i].Name, claims[i].ID, now)
-	})
+	return request[bool]{names: queue.Names(claims),
+		edit: func(i int, t *queue.Table, now time.Time) bool { return t.Remove(claims[i].Name, claims[i].ID, now) },
+	}.run(ctx, c, report)
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
-	return each(ctx, c, names, false, report, func(i int, t *queue.Table, now time.Time) []backend.Entry {
-		return t.Entries(names[i], now)
-	})
+	return request[[]backend.Entry]{names: names,
+		peek: func(_ int, entries []backend.Entry) ([]backend.Entry, bool) { return entries, true },
+		edit: func(i int, t *queue.Table, now time.Time) []backend.Entry { return t.Entries(names[i], now) },
+	}.run(ctx, c, report)
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
@@ -139,19 +122,20 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	return r.Value, err == nil && !r.Expires.IsZero(), err
 }
 
-// visit edits each lock of a stripe, which removes what has expired.
-func (s *stripe) visit(ctx context.Context, see func(t *queue.Table, name string, now time.Time)) error {
+// visit shows each lock of a stripe, after it has removed what has expired.
+func (s *stripe) visit(ctx context.Context, see func(name string, state queue.State)) error {
 	paths, err := s.files()
-	for paths := range slices.Chunk(paths, 32) {
-		if err != nil {
-			break
+	for _, path := range paths {
+		if ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
 		}
-		err = s.locked(ctx, func() (err error) {
-			for _, path := range paths {
-				err = errors.Join(err, s.edit(path, "", see))
-			}
-			return err
-		})
+		if name, state, ok := s.peek(path); ok {
+			see(name, state)
+			continue
+		}
+		err = cmp.Or(err, s.locked(ctx, toEdit, func() error {
+			return s.edit(path, "", toEdit, func(t *queue.Table, name string, _ time.Time) { see(name, t.Save(name)) })
+		}))
 	}
 	return err
 }
@@ -159,8 +143,8 @@ func (s *stripe) visit(ctx context.Context, see func(t *queue.Table, name string
 // Names has a page for each stripe.
 func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
 	i, _ := strconv.Atoi(cursor)
-	err = c.stripes[i].visit(ctx, func(_ *queue.Table, name string, _ time.Time) {
-		if strings.HasPrefix(name, prefix) {
+	err = c.stripes[i].visit(ctx, func(name string, state queue.State) {
+		if len(state.Entries) > 0 && strings.HasPrefix(name, prefix) {
 			names = append(names, name)
 		}
 	})
@@ -173,11 +157,14 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string
 func (c *conn) sweep(ctx context.Context) time.Duration {
 	next := time.Minute
 	for i := range c.stripes {
-		_ = c.stripes[i].visit(ctx, func(t *queue.Table, name string, now time.Time) { // the next sweep tries again
-			if expires := t.Save(name).Result.Expires; !expires.IsZero() {
-				next = min(next, expires.Sub(now)+5*time.Second)
+		// A stripe whose guard is stuck must leave time for the others.
+		ctx, cancel := context.WithTimeout(ctx, time.Minute/time.Duration(len(c.stripes)))
+		_ = c.stripes[i].visit(ctx, func(_ string, state queue.State) { // the next sweep tries again
+			if expires := state.Result.Expires; !expires.IsZero() {
+				next = min(next, time.Until(expires)+5*time.Second)
 			}
 		})
+		cancel()
 	}
 	return next
 }

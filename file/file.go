@@ -31,8 +31,7 @@ func init() {
 }
 
 // New returns a backend that keeps its files under dir, and makes that if need be.
-// Their permissions come from the umask, so users who share a folder need one such
-// as 002.
+// Every user who may write dir can use the locks in it, whatever their umask.
 func New(dir string) backend.Backend {
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 		if dir == "" {
@@ -42,6 +41,6 @@ func New(dir string) backend.Backend {
 		if err != nil {
 			return nil, err
 		}
-		return connect(filepath.Join(dir, "anylock-"+digest(s.Namespace))), nil
+		return connect(dir, s.Namespace), nil
 	})
 }

@@ -1,15 +1,21 @@
 package file_test
 
 import (
+	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
-	"syscall"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/storetest"
@@ -77,21 +83,70 @@ func TestDamage(t *testing.T) {
 	}
 }
 
-func TestAFullDiskSaysSo(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("needs /dev/full")
+func TestClientsStartAtOnce(t *testing.T) {
+	for range 20 {
+		url := "file://" + filepath.Join(t.TempDir(), "locks")
+		var clients errgroup.Group
+		var holders atomic.Int32
+		for range 8 {
+			clients.Go(func() error {
+				c, err := anylock.Open(t.Context(), url)
+				if err != nil {
+					return err
+				}
+				t.Cleanup(func() { c.Close() })
+				if _, err = c.TryLock(t.Context(), "x"); err == nil {
+					holders.Add(1)
+				} else if !errors.Is(err, anylock.ErrLocked) {
+					return err
+				}
+				return nil
+			})
+		}
+		if err := clients.Wait(); err != nil || holders.Load() != 1 {
+			t.Fatalf("%d clients hold the lock (%v)", holders.Load(), err)
+		}
 	}
+}
+
+func TestALongQueueMovesOn(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("waiters poll by the time that they have waited")
+	}
+	url := "file://" + t.TempDir()
+	synctest.Test(t, func(t *testing.T) { // its clock counts only sleep, however busy the machine is
+		const waiters = 20
+		first := storetest.Open(t, url)
+		held := storetest.Lock(t, first, "x")
+		var queue errgroup.Group
+		for range waiters {
+			c := storetest.Open(t, url)
+			queue.Go(func() error {
+				return anylock.Do(t.Context(), c, "x", func(context.Context) error {
+					time.Sleep(time.Millisecond)
+					return nil
+				})
+			})
+		}
+		time.Sleep(5 * time.Second)
+		start := time.Now()
+		storetest.Must(t, errors.Join(first.Unlock(t.Context(), held), queue.Wait()))
+		if took := time.Since(start); took > time.Second {
+			t.Errorf("%d waiters took %v to work for a millisecond each", waiters, took)
+		}
+	})
+}
+
+func TestARenewalMakesNoNewFile(t *testing.T) {
 	dir := t.TempDir()
-	c := storetest.Open(t, "file://"+dir)
-	storetest.Lock(t, c, "x", anylock.Shared())
-	temporary := filepath.Join(filepath.Dir(files(t, dir, "*.json")[0]), "new")
-	storetest.Must(t, os.Symlink("/dev/full", temporary))
-	_, err := c.TryLock(t.Context(), "x", anylock.Shared())
-	storetest.Is(t, err, anylock.ErrUnavailable)
-	storetest.Is(t, err, syscall.ENOSPC)
-	os.Remove(temporary)
-	if s := storetest.Queue(t, c, "x", 0); len(s.Holders) != 1 {
-		t.Errorf("the lock has %d holders", len(s.Holders))
+	held := storetest.Lock(t, storetest.Open(t, "file://"+dir), "x", anylock.WithTTL(2*time.Second))
+	// A second name for the file shows the renewal only if it was made in place.
+	link := filepath.Join(t.TempDir(), "link")
+	storetest.Must(t, os.Link(files(t, dir, "*.json")[0], link))
+	before, _ := os.ReadFile(link)
+	time.Sleep(held.TTL())
+	if after, _ := os.ReadFile(link); held.Err() != nil || bytes.Equal(after, before) {
+		t.Errorf("the first file still has %s (%v)", after, held.Err())
 	}
 }
 

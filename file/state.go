@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -45,17 +46,14 @@ func encode(name string, s queue.State) []byte {
 	return content
 }
 
-func decode(content []byte, now time.Time) (name string, s queue.State, err error) {
+func decode(content []byte) (name string, s queue.State, err error) {
 	var file stored
 	if err := json.Unmarshal(content, &file); err != nil {
 		return "", s, err
 	}
 	for _, cl := range file.Claims {
-		e, expires := backend.Entry{Details: layout.ParseRecord(cl.ID, cl.Record), Seq: cl.Seq}, time.UnixMicro(cl.Expires)
-		if latest := now.Add(e.TTL); e.TTL > 0 && expires.After(latest) { // the clock has gone back
-			expires = latest
-		}
-		s.Entries, s.Expires = append(s.Entries, e), append(s.Expires, expires)
+		e := backend.Entry{Details: layout.ParseRecord(cl.ID, cl.Record), Seq: cl.Seq}
+		s.Entries, s.Expires = append(s.Entries, e), append(s.Expires, time.UnixMicro(cl.Expires))
 	}
 	if file.ResultExpires != 0 {
 		s.Result = queue.Result{Value: file.Result, Expires: time.UnixMicro(file.ResultExpires)}
@@ -63,9 +61,20 @@ func decode(content []byte, now time.Time) (name string, s queue.State, err erro
 	return string(file.Name), s, nil
 }
 
+// limitExpiries gives no claim more than its TTL from now, which it has only if the
+// clock has gone back. It says whether it changed any.
+func limitExpiries(s queue.State, now time.Time) (changed bool) {
+	for i, e := range s.Entries {
+		if latest := now.Add(e.TTL); e.TTL > 0 && s.Expires[i].After(latest) {
+			s.Expires[i], changed = latest, true
+		}
+	}
+	return changed
+}
+
 // edit runs change on a table with one lock's state, and saves the outcome. If name
 // is empty it is taken from the file. The stripe must be locked.
-func (s *stripe) edit(path, name string, change func(t *queue.Table, name string, now time.Time)) error {
+func (s *stripe) edit(path, name string, p purpose, change func(t *queue.Table, name string, now time.Time)) error {
 	before, err := os.ReadFile(path)
 	exists, now := err == nil, time.Now()
 	if !exists && !errors.Is(err, fs.ErrNotExist) {
@@ -75,7 +84,7 @@ func (s *stripe) edit(path, name string, change func(t *queue.Table, name string
 	// A power cut, which also ends all holders, can leave a file empty or zeroed.
 	if len(bytes.Trim(before, "\x00")) > 0 {
 		var inFile string
-		if inFile, state, err = decode(before, now); err != nil {
+		if inFile, state, err = decode(before); err != nil {
 			info, err := os.Stat(path)
 			if err != nil || name == "" {
 				return err
@@ -87,18 +96,29 @@ func (s *stripe) edit(path, name string, change func(t *queue.Table, name string
 			name = inFile
 		}
 	}
+	limitExpiries(state, now)
 	var t queue.Table
 	t.Load(name, state)
 	t.Expire(now)
 	change(&t, name, now)
 
 	state = t.Save(name)
-	switch after := encode(name, state); {
+	after, durable := encode(name, state), !state.Result.Expires.IsZero()
+	switch {
 	case after == nil && exists:
 		return os.Remove(path)
 	case bytes.Equal(after, before):
 		return nil
-	default:
-		return s.replace(path, after, !state.Result.Expires.IsZero())
+	case p == toRenew && len(after) == len(before):
+		// Only the digits of an expiry differ, so even half a write leaves a whole file.
+		// This costs a fraction of a new file, and works on a full disk.
+		if overwrite(path, after, len(before), false) == nil {
+			return nil
+		}
 	}
+	err = s.replace(path, after, durable)
+	if full := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT); full && len(after) <= len(before) {
+		return overwrite(path, after, len(before), durable) // so that claims can still leave
+	}
+	return err
 }

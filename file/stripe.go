@@ -1,7 +1,8 @@
 package file
 
 import (
-	"context"
+	"bytes"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -12,9 +13,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
-
-	"github.com/gofrs/flock"
 )
 
 // digest names a file. No text can lead outside the folder through it, or collide on
@@ -25,51 +25,68 @@ func digest(text string) string {
 }
 
 // A stripe is a folder with the locks whose digests start with one digit. Its guard
-// is held only while those are read and written.
+// is held only while those are changed.
 type stripe struct {
-	dir  string
-	turn chan struct{} // keeps this client's goroutines from polling the guard
+	folder  folder
+	dir     string
+	guard   guard
+	peeking sync.Mutex // bounds the threads and open files of any number of waiters
 }
 
-func (s *stripe) locked(ctx context.Context, do func() error) error {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+// probe checks that a file can be written. It needs no guard, so a stopped process
+// keeps nobody from opening a client.
+func (s *stripe) probe() error {
+	if err := s.folder.ensure(s.guardPath()); err != nil {
+		return err
 	}
-	guard := flock.New(filepath.Join(s.dir, "guard"), flock.SetPermissions(0o666))
-	_, err := guard.TryLockContext(ctx, 200*time.Microsecond)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(s.dir, 0o777); err == nil {
-			_, err = guard.TryLockContext(ctx, 200*time.Microsecond)
-		}
-	}
+	path := filepath.Join(s.dir, "ping."+rand.Text())
+	f, err := s.folder.create(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(do(), guard.Unlock())
+	_, err = f.WriteString("ok\n")
+	return errors.Join(err, f.Close(), os.Remove(path))
 }
 
 // reserve returns a number above all earlier ones, with room for n claims after it.
 // The clock keeps that so if the folder is lost, and the disk if the clock goes back.
-func (s *stripe) reserve(n int) (int64, error) {
-	f, err := os.OpenFile(filepath.Join(s.dir, "counter"), os.O_RDWR|os.O_CREATE, 0o666)
+// The caller must sync and close the counter before it reports a claim.
+func (s *stripe) reserve(n int) (last int64, counter *os.File, err error) {
+	path := filepath.Join(s.dir, "counter")
+	counter, err = os.OpenFile(path, os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrPermission) { // an earlier release made it for another user
+		var content []byte
+		if content, err = os.ReadFile(path); err == nil {
+			err = s.replace(path, content, true)
+		}
+		if err == nil {
+			counter, err = os.OpenFile(path, os.O_RDWR, 0)
+		}
+	} else if errors.Is(err, fs.ErrNotExist) {
+		counter, err = s.folder.create(path)
+	}
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	text := make([]byte, 20)
-	size, _ := f.ReadAt(text, 0)
-	last, _ := strconv.ParseInt(strings.TrimSpace(string(text[:size])), 10, 64)
+	size, _ := counter.ReadAt(text, 0)
+	last, _ = strconv.ParseInt(strings.TrimSpace(string(text[:size])), 10, 64)
 	last = max(last, time.Now().UnixMicro())
-	_, err = f.WriteAt(fmt.Appendf(nil, "%019d\n", last+int64(n)), 0)
-	return last, errors.Join(err, f.Sync(), f.Close())
+	if _, err = counter.WriteAt(fmt.Appendf(nil, "%019d\n", last+int64(n)), 0); err != nil {
+		return 0, nil, errors.Join(err, counter.Close())
+	}
+	return last, counter, nil
 }
 
 // replace writes a file so that a crash leaves either the old content or the new.
 func (s *stripe) replace(path string, content []byte, durable bool) error {
 	temporary := filepath.Join(s.dir, "new")
-	f, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+	f, err := s.folder.create(temporary)
+	if errors.Is(err, fs.ErrExist) { // a write failed or crashed, perhaps another user's
+		if err = os.Remove(temporary); err == nil {
+			f, err = s.folder.create(temporary)
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -87,6 +104,22 @@ func (s *stripe) replace(path string, content []byte, durable bool) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// overwrite writes over a file of the given size, which needs no free space. Content
+// that is shorter gets spaces after it, which JSON allows.
+func overwrite(path string, content []byte, size int, durable bool) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(append(content, bytes.Repeat([]byte{' '}, size-len(content))...)); err == nil && durable {
+		err = f.Sync()
+	}
+	if err == nil && len(content) < size {
+		err = f.Truncate(int64(len(content)))
+	}
+	return errors.Join(err, f.Close())
 }
 
 // files lists the stripe's locks.

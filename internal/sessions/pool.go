@@ -26,6 +26,15 @@ const capacity = 1024
 // ErrGone says that the store no longer has a session.
 var ErrGone = errors.New("the session has ended")
 
+// Unwritten marks the error of an acquire that the store refused outright. The claim
+// cannot appear later, so its session stays in use. Otherwise a client that is refused
+// again and again would make a session for each attempt.
+func Unwritten(err error) error { return unwrittenError{err} }
+
+type unwrittenError struct{ error }
+
+func (e unwrittenError) Unwrap() error { return e.error }
+
 // Store is what a driver does for a Pool.
 type Store interface {
 	// CreateSession returns a new session and the TTL that the store applies.
@@ -41,6 +50,7 @@ type Session interface {
 	// KeepAlive restarts the TTL, or gives ErrGone.
 	KeepAlive(ctx context.Context) error
 	// Present says which of the claims are in the store, and kept by the last KeepAlive.
+	// A claim that has a Seq counts only if it is still granted with that Seq.
 	Present(ctx context.Context, claims []backend.Claim) ([]bool, error)
 	// End removes the session and all that it keeps.
 	End(ctx context.Context) error
@@ -126,6 +136,7 @@ func (p *Pool) note(s *session, id string, cl *backend.Claim, state backend.Stat
 	switch {
 	case errors.Is(err, ErrGone):
 		s.gone = s.gone || s.ID() == id // or it goes on under a later one
+	case errors.As(err, new(unwrittenError)):
 	case err != nil:
 		s.doubts = append(s.doubts, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
 		p.spoil(cl)

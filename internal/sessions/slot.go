@@ -8,12 +8,20 @@ import (
 )
 
 // A slot is a key's name that claims use in turn. A store remembers each key that was
-// deleted until it compacts, and walks past them all to read a queue. Slots
-// outlast sessions, or time-outs would bring new keys, and those more time-outs.
+// deleted until it compacts, and walks past them all to read a queue. A request that
+// times out retires its session. If each session had its own names, reads would then
+// slow down and more requests would time out, so sessions share the pool's slots.
 type slot struct {
 	session *session
 	n       int
 	hash    uint64
+}
+
+// Tagged is a Session whose keys cannot be written again for a while after it ends,
+// so that later sessions need other names.
+type Tagged interface {
+	// Tag is unique to the session, and starts the names of its keys.
+	Tag() string
 }
 
 // reusedSlots is how many of a client's claims on one name have a slot of their own.
@@ -63,8 +71,13 @@ func (p *Pool) vacate(slots ...slot) {
 func (p *Pool) KeyOf(cl *backend.Claim) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if at, ok := p.byClaim[cl.ID]; ok && at.n < reusedSlots {
-		return fmt.Sprintf("%s-%02d", p.tag, at.n)
+	at, ok := p.byClaim[cl.ID]
+	if !ok || at.n >= reusedSlots {
+		return cl.ID
 	}
-	return cl.ID
+	tag := p.tag
+	if s, ok := at.session.Session.(Tagged); ok {
+		tag = s.Tag()
+	}
+	return fmt.Sprintf("%s-%02d", tag, at.n)
 }

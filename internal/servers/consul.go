@@ -3,18 +3,20 @@ package servers
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
 
 var consulSoftware = software{"CONSUL", "consul", "hashicorp/consul:1.21", "Consul 1.7 or later"}
 
-var consulRecipe = recipe{software: consulSoftware, sizes: []int{1, 3}, start: startConsul, leads: consulLeads}
+var consulRecipe = recipe{software: consulSoftware, sizes: []int{1, 3}, start: startConsul, leads: consulLeads, settled: consulSettled}
 
 func startConsul(ctx context.Context, s *Store) error {
 	if s.options.Auth {
@@ -24,14 +26,17 @@ func startConsul(ctx context.Context, s *Store) error {
 	if err != nil {
 		return err
 	}
-	s.Nodes = s.newNodes("consul", s.options.Nodes)
-	gossipPorts := make([]int, len(s.Nodes))
+	s.Nodes, s.Agents = s.newNodes("consul", s.options.Nodes), s.newNodes("agent", s.options.Agents)
+	all := slices.Concat(s.Nodes, s.Agents)
+	gossipPorts := make([]int, len(all))
+	for i := range all {
+		gossipPorts[i] = s.ports.take()
+	}
 	var join []string
 	for i := range s.Nodes {
-		gossipPorts[i] = s.ports.take()
 		join = append(join, strconv.Quote(address(gossipPorts[i])))
 	}
-	for i, n := range s.Nodes {
+	for i, n := range all {
 		raftPort := s.ports.take()
 		httpPort, httpsPort := n.port, -1
 		if s.options.TLS {
@@ -39,20 +44,27 @@ func startConsul(ctx context.Context, s *Store) error {
 		}
 		config := append(consulConfig(n), fmt.Sprintf("ports { http = %d, https = %d, server = %d, serf_lan = %d, %s }",
 			httpPort, httpsPort, raftPort, gossipPorts[i], closedPorts))
-		n.spec.argv = []string{"consul", "agent", "-config-file=" + n.path("consul.hcl")}
-		if len(s.Nodes) > 1 {
+		isServer := i < len(s.Nodes)
+		if len(s.Nodes) > 1 || !isServer {
 			config = append(config, "retry_join = ["+strings.Join(join, ", ")+"]", `retry_interval = "200ms"`)
 		}
-		if len(s.Nodes) > 1 || s.options.Durable {
+		// Consul merges its files in order, so a setting in the second replaces one in the first.
+		n.spec.files = map[string]string{"consul.hcl": lines(config...), "settings.hcl": lines(s.options.Settings...)}
+		n.spec.argv = []string{"consul", "agent", "-config-file=" + n.path("consul.hcl"), "-config-file=" + n.path("settings.hcl")}
+		switch {
+		case !isServer:
+			n.spec.argv = append(n.spec.argv, "-data-dir="+n.dataDir())
+		case len(s.Nodes) > 1 || s.options.Durable:
 			n.spec.argv = append(n.spec.argv, "-server", "-data-dir="+n.dataDir(), fmt.Sprintf("-bootstrap-expect=%d", len(s.Nodes)))
-		} else {
+		default:
 			n.spec.argv = append(n.spec.argv, "-dev")
 		}
-		n.spec.files = map[string]string{"consul.hcl": lines(config...)}
-		n.spec.peerAddr = address(raftPort)
+		if isServer {
+			n.spec.peerAddr = address(raftPort)
+		}
 		n.spec.ready = func(ctx context.Context) error { return consulReady(ctx, n) }
 	}
-	return launch(ctx, s.Nodes)
+	return launch(ctx, all)
 }
 
 // consulConfig uses the old names of settings, which new versions still accept.
@@ -66,9 +78,7 @@ func consulConfig(n *Node) []string {
 		`session_ttl_min = "1s"`,
 		"disable_update_check = true",
 		"performance { raft_multiplier = 1 }",
-		"connect { enabled = false }",
-		// A killed server keeps its vote, as in the other stores.
-		`autopilot { cleanup_dead_servers = false, server_stabilization_time = "1s" }`,
+		`autopilot { server_stabilization_time = "1s" }`,
 	}
 	s := n.store
 	if s.options.TLS {
@@ -103,15 +113,19 @@ func consulClosedPorts(ctx context.Context, s *Store) (string, error) {
 	return closed + ", grpc_tls = -1", nil
 }
 
-// consulReady checks that the node is in the catalog and healthy, without which
-// it cannot create a session.
+// consulReady checks that the node reaches a leader, and is in the catalog and healthy.
 func consulReady(ctx context.Context, n *Node) error {
 	if n.store.options.Auth {
 		if err := consulGet(ctx, n, "/v1/acl/token/self").err; err != nil {
 			return err
 		}
 	}
-	return consulGet(ctx, n, "/v1/health/node/"+n.name+"?consistent").has(`"passing"`)
+	// Options.Settings may give the node another name, so the agent is asked for it.
+	var self struct{ Config struct{ NodeName string } }
+	if err := consulDecode(ctx, n, "/v1/agent/self", &self); err != nil {
+		return err
+	}
+	return consulGet(ctx, n, "/v1/health/node/"+self.Config.NodeName+"?consistent").has(`"passing"`)
 }
 
 func consulLeads(ctx context.Context, n *Node) error {
@@ -119,6 +133,33 @@ func consulLeads(ctx context.Context, n *Node) error {
 		return err
 	}
 	return consulReady(ctx, n)
+}
+
+// consulSettled checks that every server votes. Autopilot removes a dead server, and
+// takes it back without a vote at first.
+func consulSettled(ctx context.Context, s *Store) error {
+	var raft struct{ Servers []struct{ Voter bool } }
+	if err := consulDecode(ctx, s.Nodes[0], "/v1/operator/raft/configuration", &raft); err != nil {
+		return err
+	}
+	voters := 0
+	for _, server := range raft.Servers {
+		if server.Voter {
+			voters++
+		}
+	}
+	if voters != len(s.Nodes) {
+		return fmt.Errorf("%d of %d servers vote", voters, len(s.Nodes))
+	}
+	return nil
+}
+
+func consulDecode(ctx context.Context, n *Node, path string, into any) error {
+	r := consulGet(ctx, n, path)
+	if r.err != nil {
+		return r.err
+	}
+	return json.Unmarshal([]byte(r.text), into)
 }
 
 func consulGet(ctx context.Context, n *Node, path string) reply {

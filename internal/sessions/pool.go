@@ -7,6 +7,7 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -34,6 +35,12 @@ func Unwritten(err error) error { return unwrittenError{err} }
 type unwrittenError struct{ error }
 
 func (e unwrittenError) Unwrap() error { return e.error }
+
+// ClaimErrors is an error of Present that concerns only some of its claims. It has an
+// item for each claim, which is nil if Present's answer about that claim stands.
+type ClaimErrors []error
+
+func (e ClaimErrors) Error() string { return cmp.Or(e...).Error() }
 
 // Store is what a driver does for a Pool.
 type Store interface {
@@ -201,10 +208,18 @@ func (p *Pool) refresh(ctx context.Context, s *session, age time.Duration) (time
 func (p *Pool) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	eachGroup(claims, p.sessionOf, report, func(s *session, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 		from, present, err := p.renew(ctx, s, claims)
+		failures, partial := errors.AsType[ClaimErrors](err)
+		if partial {
+			err = nil
+		}
 		if err != nil && !errors.Is(err, ErrGone) {
 			return err
 		}
 		for i := range claims {
+			if partial && failures[i] != nil {
+				report(i, backend.Renewal{}, failures[i])
+				continue
+			}
 			report(i, backend.Renewal{Alive: err == nil && present[i], From: from}, nil)
 		}
 		if err == nil {

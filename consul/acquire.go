@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -44,11 +45,13 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 
 func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	// A transaction cannot require a folder to be empty. So an exclusive claim takes
-	// the main key, and gives it back if it finds that others were queued.
+	// the main key, and gives it back if it finds that others were queued. A folder
+	// that the token may not read would look empty, so the check of the claim's own key
+	// in it is there to be denied.
 	tries := make([]*part, len(claims))
 	for i := range claims {
 		if cl := &claims[i]; cl.Limit == 1 && (cl.NoWait || !c.contention.has(cl.Name)) {
-			tries[i] = newPart(api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.main(cl.Name)},
+			tries[i] = newPart(api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.main(cl.Name)}, api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.queued(cl)},
 				c.lockMain(cl, session, 0), api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(cl.Name)})
 		}
 	}
@@ -65,7 +68,7 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 			return try.err
 		case try != nil && try.err != nil:
 			reported = true
-			report(i, backend.Standing{}, try.err)
+			report(i, backend.Standing{}, markUnwritten(try.err))
 			continue
 		case views[i].held():
 			reported = true
@@ -75,7 +78,7 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 			main := try.found[c.main(cl.Name)]
 			if len(try.trees[c.dir(cl.Name)]) == 0 {
 				reported = true
-				report(i, backend.Standing{State: backend.Granted, Seq: int64(main.CreateIndex), Ref: ref{inMain, main.ModifyIndex}.String()}, nil)
+				report(i, holding(inMain, main, int64(main.CreateIndex)), nil)
 				continue
 			}
 			ops = append(ops, api.KVTxnOp{Verb: api.KVDeleteCAS, Key: main.Key, Index: main.ModifyIndex})
@@ -92,11 +95,15 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		if join == nil {
 			continue
 		}
+		if join.refused {
+			// A session that has ended may have left the claim's key taken, or under a lock delay.
+			join.err = cmp.Or(c.keepAlive(ctx, session), errors.New("the claim's keys changed as it was made"))
+		}
 		if errors.Is(join.err, sessions.ErrGone) && !reported {
 			return join.err
 		}
-		if join.refused {
-			join.err = errors.New("the claim's keys changed as it was made")
+		if tries[i] == nil || !tries[i].done() { // otherwise the claim still has the main key
+			join.err = markUnwritten(join.err)
 		}
 		queued, positions = append(queued, claims[i]), append(positions, i)
 		views = append(views, view{queued: join.trees[c.dir(claims[i].Name)], err: join.err})
@@ -142,7 +149,7 @@ func (c *conn) promote(cl *backend.Claim, session string, seq int64, free *api.K
 }
 
 func (c *conn) promoted(cl *backend.Claim, move *part, seq int64) backend.Standing {
-	return backend.Standing{State: backend.Granted, Seq: seq, Ref: ref{inMain, move.found[c.main(cl.Name)].ModifyIndex}.String()}
+	return holding(inMain, move.found[c.main(cl.Name)], seq)
 }
 
 // settle reports where claims stand, given their folders, and promotes those that
@@ -150,8 +157,9 @@ func (c *conn) promoted(cl *backend.Claim, move *part, seq int64) backend.Standi
 func (c *conn) settle(ctx context.Context, claims []backend.Claim, views []view, session func(*backend.Claim) string, report backend.Report[backend.Standing]) {
 	c.readMains(ctx, queue.Names(claims), views, func(i int) bool {
 		entries, _ := views[i].entries()
-		return queue.Standing(entries, queue.Index(entries, claims[i].ID)).State != backend.Waiting
+		return queue.Standing(entries, queue.Index(entries, claims[i].ID)).State != backend.Waiting || views[i].hasAbandoned()
 	})
+	c.removeAbandoned(ctx, views, func(i int) string { return session(&claims[i]) })
 	moves, seqs := make([]*part, len(claims)), make([]int64, len(claims))
 	for i, v := range views {
 		cl := &claims[i]
@@ -159,20 +167,20 @@ func (c *conn) settle(ctx context.Context, claims []backend.Claim, views []view,
 		at := queue.Index(entries, cl.ID)
 		s := queue.Standing(entries, at)
 		switch {
-		case v.err != nil || s.State == backend.Absent:
+		case v.err != nil || s.State == backend.Absent || keys[cl.ID].Session == "":
 			s = backend.Standing{}
 		case keys[cl.ID] == v.main: // by a promotion whose reply was lost
-			s = backend.Standing{State: backend.Granted, Seq: entries[at].Seq, Ref: ref{inMain, v.main.ModifyIndex}.String()}
+			s = holding(inMain, v.main, entries[at].Seq)
 		case s.State == backend.Waiting:
 			var blockers []*api.KVPair
 			for _, j := range queue.Blockers(entries, at) {
 				blockers = append(blockers, keys[entries[j].ID])
 			}
-			s = c.waiting(cl, entries[at].Seq, cl.Limit == 1 && at == 1 && blockers[0] == v.main, blockers)
+			s = c.waiting(cl, entries[at].Seq, cl.Limit == 1 && at == 1 && blockers[0] == v.main, v.hasAbandoned(), blockers)
 		case cl.Limit > 1:
-			s.Ref = ref{inQueue, uint64(s.Seq)}.String()
+			s = holding(inQueue, keys[cl.ID], s.Seq)
 		case v.held(): // by a later claim, which is about to give it back
-			s = c.waiting(cl, s.Seq, true, []*api.KVPair{v.main})
+			s = c.waiting(cl, s.Seq, true, false, []*api.KVPair{v.main})
 		default:
 			moves[i], seqs[i] = c.promote(cl, session(cl), s.Seq, v.main), s.Seq
 			continue
@@ -187,7 +195,7 @@ func (c *conn) settle(ctx context.Context, claims []backend.Claim, views []view,
 			report(i, c.promoted(&claims[i], move, seqs[i]), nil)
 		case move.err == nil || errors.Is(move.err, sessions.ErrGone):
 			// Someone was quicker, or the key has a lock delay, whose end wakes nobody.
-			report(i, backend.Standing{State: backend.Waiting, Ref: ref{inQueue, uint64(seqs[i])}.String()}, nil)
+			report(i, backend.Standing{State: backend.Waiting, Ref: ref{place: inQueue, index: uint64(seqs[i])}.String()}, nil)
 		default:
 			report(i, backend.Standing{}, move.err)
 		}

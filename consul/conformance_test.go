@@ -1,6 +1,8 @@
 package consul_test
 
 import (
+	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -12,12 +14,13 @@ import (
 
 func TestConformance(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
-		s := servers.Need(t, servers.Consul, servers.Options{Nodes: 3})
-		all := storetest.Nodes(s.Nodes...)
-		// A leader deregisters an agent that is not yet back, and that ends its sessions.
-		restart := storetest.Kill("server restarted", s, all)
-		restart.Forgets = true
-		store := storetest.Store("Consul", s, append(storetest.Failovers(s), storetest.Pause("server paused", s, all), restart)...)
+		s := servers.Need(t, servers.Consul, servers.Options{Nodes: 3, Agents: 2})
+		all, agent := storetest.Nodes(s.Nodes...), s.Agents[0]
+		agentRestart := conformance.Fault{Name: "agent restarted", Planned: true, Available: true, Inject: agent.Stop,
+			Heal: func(ctx context.Context) error { return errors.Join(agent.Restart(ctx), s.Settle(ctx)) }}
+		store := storetest.Store("Consul", s, append(storetest.Failovers(s),
+			storetest.Pause("servers paused", s, all), storetest.Kill("servers killed", s, all), storetest.Restart(s),
+			agentRestart, storetest.Available(storetest.Kill("agent killed", s, storetest.Nodes(agent))))...)
 		store.Lateness = 2 * time.Second // Consul waits for twice the TTL
 		return store
 	})

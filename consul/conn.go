@@ -23,29 +23,24 @@ type conn struct {
 	watches    *semaphore.Weighted
 	contention contention
 	minTTL     atomic.Int64 // the server's, once it has said
+	noURLs     atomic.Bool  // the namespace's keys can be read only by transactions
 	sweeper    pace.Chore
+
+	abandonedSweeper pace.Chore
+	lastOnAgent      atomic.Pointer[agentSession] // for abandonedSweeper
 }
 
 func connect(client *api.Client, l *link, s backend.Settings) *conn {
 	// A key cannot start with a slash.
 	c := &conn{client: client, link: l, prefix: layout.Prefix(strings.TrimLeft(s.Namespace, "/"), "/"), watches: semaphore.NewWeighted(maxWatches)}
-	c.pool, c.sweeper.Do = sessions.NewPool(c), c.sweep
+	c.pool, c.sweeper.Do, c.abandonedSweeper.Do = sessions.NewPool(c), c.sweep, c.sweepAbandoned
+	c.noURLs.Store(!survivesURL(c.prefix))
 	return c
 }
 
 func (*conn) Info() backend.Info { return backend.Info{Name: "consul", Sessions: true} }
 
-func (*conn) Classify(err error) error {
-	// A transaction's error has no status code.
-	text := err.Error()
-	switch {
-	case strings.Contains(text, "Permission denied"), strings.Contains(text, "ACL not found"), strings.Contains(text, "response code: 403"):
-		return backend.ErrDenied
-	case strings.Contains(text, "No path to datacenter"), strings.Contains(text, "HTTP request to an HTTPS server"):
-		return backend.ErrInvalid
-	}
-	return backend.ErrUnavailable
-}
+func (*conn) Classify(err error) error { return classify(err) }
 
 func (c *conn) Ping(ctx context.Context) error {
 	tries := 1
@@ -55,7 +50,7 @@ func (c *conn) Ping(ctx context.Context) error {
 	var err error
 	for deadline, _ := ctx.Deadline(); tries > 0; tries-- {
 		ctx, cancel := context.WithTimeout(ctx, time.Until(deadline)/time.Duration(tries))
-		_, _, err = c.client.KV().Get(c.prefix+"=ping", consistent(ctx))
+		err = c.mayRead(ctx, c.prefix+"=ping")
 		if cancel(); err == nil {
 			break
 		}
@@ -75,34 +70,33 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 
 func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	remove := func(_ *backend.Claim, key string) []api.KVTxnOp { return []api.KVTxnOp{{Verb: api.KVDelete, Key: key}} }
-	for i, p := range c.whileThere(ctx, claims, remove) {
-		found, err := p.outcome()
-		report(i, found, err)
+	for i, o := range c.whileThere(ctx, claims, anyKey, remove) {
+		report(i, o.found, o.err)
 	}
 	return nil
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	return c.whileThere(ctx, []backend.Claim{cl}, func(cl *backend.Claim, key string) []api.KVTxnOp {
-		if key == c.queued(cl) {
-			return []api.KVTxnOp{c.lockQueued(cl, c.pool.SessionOf(cl))}
+	o := c.whileThere(ctx, []backend.Claim{cl}, granted, func(cl *backend.Claim, key string) []api.KVTxnOp {
+		if key == c.main(cl.Name) {
+			return []api.KVTxnOp{c.lockMain(cl, c.pool.SessionOf(cl), cl.Seq)}
 		}
-		return []api.KVTxnOp{c.lockMain(cl, c.pool.SessionOf(cl), cl.Seq)}
-	})[0].outcome()
+		return []api.KVTxnOp{c.lockQueued(cl, c.pool.SessionOf(cl))}
+	})[0]
+	return o.found, o.err
 }
 
-func (c *conn) Residue(ctx context.Context) ([]string, error) {
-	keys, _, err := c.client.KV().Keys(c.prefix, "", consistent(ctx))
-	return keys, err
-}
+func (c *conn) Residue(ctx context.Context) ([]string, error) { return c.keys(ctx, c.prefix, "") }
 
 func (c *conn) Purge(ctx context.Context) error {
-	_, err := c.client.KV().DeleteTree(c.prefix, writing(ctx))
-	return err
+	purge := newPart(api.KVTxnOp{Verb: api.KVDeleteTree, Key: c.prefix})
+	c.commit(ctx, purge)
+	return purge.err
 }
 
 func (c *conn) Close(ctx context.Context) error {
 	c.sweeper.Stop()
+	c.abandonedSweeper.Stop()
 	err := c.pool.Close(ctx)
 	if c.link != nil {
 		c.link.CloseIdleConnections()

@@ -1,6 +1,10 @@
 package consul_test
 
 import (
+	"context"
+	"crypto/rand"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -33,23 +37,58 @@ func direct(t *testing.T, s *servers.Store) *api.Client {
 
 // The least rights are in docs/backends/consul.md.
 const (
-	keyRights     = `key_prefix "anylock/" { policy = "write" }`
-	sessionRights = `session_prefix "" { policy = "write" }`
+	keyRights     = `key_prefix "anylock/" { policy = "write" }` + "\n"
+	sessionRights = `session_prefix "" { policy = "write" }` + "\n"
+	nodeRights    = `node "anylock-sessions" { policy = "write" }` + "\n"
 )
+
+// newToken returns a token with the given rights, and the policy that gives them.
+func newToken(t *testing.T, s *servers.Store, rules string) (token string, policy *api.ACLPolicy) {
+	acl := direct(t, s).ACL()
+	policy, _, err := acl.PolicyCreate(&api.ACLPolicy{Name: rand.Text(), Rules: rules}, nil)
+	storetest.Must(t, err)
+	created, _, err := acl.TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
+	storetest.Must(t, err)
+	return created.SecretID, policy
+}
+
+func withRights(t *testing.T, s *servers.Store, rules string) string {
+	token, _ := newToken(t, s, rules)
+	return storetest.As(s, "", token)
+}
+
+// through returns the URL of a proxy that passes on the requests which intercept does
+// not answer.
+func through(t *testing.T, s *servers.Store, intercept func(http.ResponseWriter, *http.Request) (answered bool)) string {
+	agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.Nodes[0].Addr})
+	agent.ErrorLog = log.New(io.Discard, "", 0)
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !intercept(w, r) {
+			agent.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(proxy.Close)
+	return s.URLVia(proxy.Listener.Addr().String())
+}
+
+// eventually waits until a condition holds.
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for ctx := storetest.Within(t); !holds(); time.Sleep(20 * time.Millisecond) {
+		if ctx.Err() != nil {
+			t.Fatal("gave up waiting until", what)
+		}
+	}
+}
 
 func TestSecure(t *testing.T) {
 	s := servers.Need(t, servers.Consul, servers.Options{TLS: true, Auth: true})
-	acl := direct(t, s).ACL()
-	with := func(name, rules string) string {
-		policy, _, err := acl.PolicyCreate(&api.ACLPolicy{Name: name, Rules: rules}, nil)
-		storetest.Must(t, err)
-		token, _, err := acl.TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
-		storetest.Must(t, err)
-		return storetest.As(s, "", token.SecretID)
-	}
-	storetest.Secure(t, s, with("least", keyRights+"\n"+sessionRights))
-	storetest.Refused(t, with("no-sessions", keyRights), anylock.ErrDenied, "")
-	storetest.Refused(t, with("read-only", strings.Replace(keyRights, "write", "read", 1)+"\n"+sessionRights), anylock.ErrDenied, "")
+	t.Run("no right to the node", func(t *testing.T) {
+		storetest.Exercise(t, storetest.ByURL(t, withRights(t, s, keyRights+sessionRights)))
+	})
+	storetest.Secure(t, s, withRights(t, s, keyRights+nodeRights+`session "anylock-sessions" { policy = "write" }`))
+	storetest.Refused(t, withRights(t, s, keyRights), anylock.ErrDenied, "")
+	storetest.Refused(t, withRights(t, s, strings.Replace(keyRights, "write", "read", 1)+sessionRights), anylock.ErrDenied, "")
 
 	t.Run("from the environment", func(t *testing.T) {
 		for name, value := range map[string]string{"HTTP_ADDR": "https://" + s.Nodes[0].Addr, "HTTP_TOKEN": s.Password,
@@ -120,16 +159,14 @@ func TestOneServer(t *testing.T) {
 	})
 	run("too many requests is an outage", func(t *testing.T) {
 		var requests atomic.Int64
-		agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.Nodes[0].Addr})
-		limiter := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if n := requests.Add(1); n > 1 && n < 6 { // the first is Open's
+		c := storetest.Open(t, through(t, s, func(w http.ResponseWriter, _ *http.Request) bool {
+			n := requests.Add(1)
+			limited := n > 1 && n < 6 // the first is Open's
+			if limited {
 				http.Error(w, "too many connections", http.StatusTooManyRequests)
-			} else {
-				agent.ServeHTTP(w, r)
 			}
+			return limited
 		}))
-		defer limiter.Close()
-		c := storetest.Open(t, s.URLVia(limiter.Listener.Addr().String()))
 		defer c.Close()
 		_, err := c.TryLock(t.Context(), "x")
 		storetest.Is(t, err, anylock.ErrUnavailable)
@@ -137,20 +174,59 @@ func TestOneServer(t *testing.T) {
 	})
 	run("a leader that does not yet know a session ends nothing", func(t *testing.T) {
 		var renewals atomic.Int64
-		agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.Nodes[0].Addr})
-		behind := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if strings.Contains(r.URL.Path, "/session/renew/") && renewals.Add(1) == 1 {
+		c := storetest.Open(t, through(t, s, func(w http.ResponseWriter, r *http.Request) bool {
+			unknown := strings.Contains(r.URL.Path, "/session/renew/") && renewals.Add(1) == 1
+			if unknown {
 				http.NotFound(w, r)
-			} else {
-				agent.ServeHTTP(w, r)
 			}
-		}))
-		defer behind.Close()
-		c := storetest.Open(t, s.URLVia(behind.Listener.Addr().String())+"?ttl=6")
+			return unknown
+		})+"?ttl=6")
 		defer c.Close()
 		for held := storetest.Lock(t, c, "x"); renewals.Load() < 3; time.Sleep(50 * time.Millisecond) {
 			storetest.Must(t, held.Err())
 		}
+	})
+	run("a reader is told when api.Lock goes ahead of it", func(t *testing.T) {
+		reader := storetest.Lock(t, storetest.Open(t, s.URL()+"?ttl=4"), "x", anylock.Shared())
+		l, err := raw.LockKey("anylock/x")
+		storetest.Must(t, err)
+		_, err = l.Lock(nil)
+		storetest.Must(t, err)
+		defer l.Unlock()
+		eventually(t, "the reader is told", func() bool { return reader.Err() != nil })
+	})
+	run("a waiter watches through the leader", func(t *testing.T) {
+		storetest.Lock(t, storetest.Open(t, s.URL()), "x")
+		watches := make(chan url.Values, 100)
+		storetest.Begin(t, storetest.Open(t, through(t, s, func(_ http.ResponseWriter, r *http.Request) bool {
+			if r.URL.Query().Has("index") {
+				watches <- r.URL.Query()
+			}
+			return false
+		})), "x")
+		eventually(t, "the waiter watches", func() bool { return len(watches) > 0 })
+		if (<-watches).Has("stale") {
+			t.Error("a follower may answer the watch, and miss a key that came and went")
+		}
+	})
+	run("a slow write does not shorten keep", func(t *testing.T) {
+		const keep = time.Second
+		var slow atomic.Bool
+		c := storetest.Open(t, through(t, s, func(http.ResponseWriter, *http.Request) bool {
+			if slow.Swap(false) {
+				time.Sleep(2 * keep)
+			}
+			return false
+		}))
+		once(t, c, "other", keep, func() {}) // so that the first sweep is not the slow request
+		once(t, c, "k", keep, func() { slow.Store(true) })
+		once(t, c, "k", keep, func() { t.Error("the function ran again") })
+	})
+	run("a proxy's demand for a password is a denial", func(t *testing.T) {
+		storetest.Refused(t, through(t, s, func(w http.ResponseWriter, _ *http.Request) bool {
+			w.WriteHeader(http.StatusUnauthorized)
+			return true
+		}), anylock.ErrDenied, "")
 	})
 	run("layout", func(t *testing.T) {
 		session, _, err := raw.Session().CreateNoChecks(nil, nil)
@@ -172,4 +248,59 @@ func TestOneServer(t *testing.T) {
 			storetest.Must(t, err)
 		})
 	})
+}
+
+func once(t *testing.T, c *anylock.Client, key string, keep time.Duration, run func()) {
+	t.Helper()
+	_, _, err := c.Once(storetest.Within(t), key, keep, func(context.Context) ([]byte, error) {
+		run()
+		return []byte("done"), nil
+	})
+	storetest.Must(t, err)
+}
+
+func TestNamespacesThatAURLWouldChange(t *testing.T) {
+	t.Parallel()
+	s := servers.Need(t, servers.Consul, servers.Options{})
+	// Some later releases refuse these characters in a URL.
+	strict := through(t, s, func(w http.ResponseWriter, r *http.Request) bool {
+		refused := strings.Contains(r.URL.Path, ":") || strings.Contains(r.URL.Path, "..")
+		if refused {
+			http.Error(w, "invalid key name", http.StatusBadRequest)
+		}
+		return refused
+	})
+	for _, namespace := range []string{"shop/", "a//b", "./c", "d/../e", "f:g", "h..i"} {
+		t.Run(namespace, func(t *testing.T) {
+			t.Parallel()
+			url := strict + "?namespace=" + namespace
+			c := storetest.Open(t, url)
+			once(t, c, "kept", time.Hour, func() {})
+			once(t, c, "kept", time.Hour, func() { t.Error("the function ran again") })
+			storetest.Exercise(t, storetest.ByURL(t, url))
+			eventually(t, "only the kept result and its expiry are left", func() bool {
+				once(t, c, "brief", 100*time.Millisecond, func() {})
+				time.Sleep(1500 * time.Millisecond)
+				_, tree, _, err := direct(t, s).KV().Txn(api.KVTxnOps{{Verb: api.KVGetTree, Key: namespace + "/"}}, nil)
+				storetest.Must(t, err)
+				return len(tree.Results) == 2
+			})
+		})
+	}
+}
+
+func TestALoweredLimitOnTransactions(t *testing.T) {
+	t.Parallel()
+	s := servers.Need(t, servers.Consul, servers.Options{Settings: []string{"limits { txn_max_req_len = 8192, kv_max_value_size = 8192 }"}})
+	c := storetest.Open(t, s.URL()+"?ttl=4")
+	var held []*anylock.Lease
+	for i := range 64 {
+		held = append(held, storetest.Lock(t, c, strings.Repeat("n", 500)+strconv.Itoa(i)))
+	}
+	time.Sleep(held[0].TTL())
+	for _, lease := range held {
+		storetest.Must(t, lease.Err())
+	}
+	_, err := c.Lock(storetest.Within(t), strings.Repeat("/", 512), anylock.WithValue(make([]byte, 4096)))
+	storetest.Is(t, err, anylock.ErrInvalid)
 }

@@ -3,9 +3,11 @@ package consul
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -17,6 +19,13 @@ const (
 	// one. Waiters beyond maxWatches poll, so renewals always have room.
 	maxWatches     = 24
 	maxConnections = 40
+
+	// Over TLS all requests share one HTTP/2 connection, which outlives a request that
+	// times out. It is pinged after a silence of pingInterval, and closed after another.
+	// Both together fit in half of Consul's shortest default TTL.
+	pingInterval = 2 * time.Second
+
+	longestErrorText = 4096
 )
 
 // A link is the transport of a client that the driver makes.
@@ -24,12 +33,15 @@ type link struct {
 	*http.Transport
 	agents dial.Rotation // empty if the address is the environment's
 	token  string        // in place of one from the environment
+
+	datacenter string // empty for the agent's own
 }
 
 // newLink makes config use a link.
 func newLink(config *api.Config, hosts []string, token string) (*link, error) {
 	t := config.Transport
 	t.MaxIdleConnsPerHost, t.MaxConnsPerHost, t.DisableCompression = maxConnections, maxConnections, true
+	t.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingInterval, PingTimeout: pingInterval}
 	// For such an address api.NewClient would put its own transport in place of the link.
 	if socket, ok := strings.CutPrefix(config.Address, "unix://"); ok {
 		config.Address, t.Proxy = "localhost", nil
@@ -40,28 +52,58 @@ func newLink(config *api.Config, hosts []string, token string) (*link, error) {
 	if _, err := api.NewHttpClient(t, config.TLSConfig); err != nil { // gives t the environment's TLS
 		return nil, err
 	}
-	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token}
+	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token, datacenter: config.Datacenter}
 	config.HttpClient = &http.Client{Transport: l}
 	return l, nil
 }
 
+// RoundTrip goes on to the next agent if it cannot connect to one, since it has then
+// sent nothing.
 func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
-	several := len(l.agents.Hosts) > 1
-	if several || l.token != "" {
-		r = r.Clone(r.Context())
-	}
+	r = r.Clone(r.Context())
 	if l.token != "" {
 		r.Header.Set("X-Consul-Token", l.token)
 	}
-	if !several {
-		return l.Transport.RoundTrip(r)
+	for untried := len(l.agents.Hosts) - 1; ; untried-- {
+		resp, err := l.askAgent(r)
+		if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "dial" || untried <= 0 || r.Context().Err() != nil {
+			return resp, err
+		}
+		if r = r.Clone(r.Context()); r.GetBody != nil {
+			if r.Body, err = r.GetBody(); err != nil {
+				return nil, err
+			}
+		}
 	}
-	host, failed := l.agents.Pick()
-	r.URL.Host, r.Host = host, ""
+}
+
+func (l *link) askAgent(r *http.Request) (*http.Response, error) {
+	nextAgent := func() {}
+	if len(l.agents.Hosts) > 1 {
+		r.URL.Host, nextAgent = l.agents.Pick()
+		r.Host = ""
+	}
 	resp, err := l.Transport.RoundTrip(r)
-	blocking := r.URL.Query().Has("index")
-	if err != nil && !errors.Is(r.Context().Err(), context.Canceled) && (!blocking || r.Context().Err() == nil) {
-		failed()
+	if err != nil {
+		blocking := r.URL.Query().Has("index")
+		if !errors.Is(r.Context().Err(), context.Canceled) && (!blocking || r.Context().Err() == nil) {
+			nextAgent()
+			// What broke this connection may have broken the idle ones too, and each would
+			// cost a request its whole timeout.
+			l.CloseIdleConnections()
+		}
+		return nil, err
 	}
-	return resp, err
+	if resp.StatusCode < http.StatusBadRequest || resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusConflict {
+		return resp, nil
+	}
+
+	// The api package would drop the status of a transaction, which classify needs.
+	defer func() { _ = resp.Body.Close() }()
+	text, _ := io.ReadAll(io.LimitReader(resp.Body, longestErrorText)) // the status is enough
+	refusal := api.StatusError{Code: resp.StatusCode, Body: strings.TrimSpace(string(text))}
+	if agentFailed(refusal) {
+		nextAgent()
+	}
+	return nil, refusal
 }

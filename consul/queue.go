@@ -4,19 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/queue"
-	"github.com/anylock/anylock/internal/sessions"
 )
 
 // An exclusive holder has the main key, <namespace>/<name>, as api.Lock would, with
@@ -61,24 +58,33 @@ type view struct {
 
 func (v *view) held() bool { return v.main != nil && v.main.Session != "" }
 
-// entries returns the queue, and each entry's key by its ID.
+// all returns the keys that were read, the main key first.
+func (v *view) all() []*api.KVPair {
+	if v.main == nil {
+		return v.queued
+	}
+	return append([]*api.KVPair{v.main}, v.queued...)
+}
+
+// entries returns the queue with its abandoned claims, and each entry's key by its ID.
 func (v *view) entries() ([]backend.Entry, map[string]*api.KVPair) {
 	if v.keys != nil {
 		return v.ordered, v.keys
 	}
 	var entries []backend.Entry
 	keys := map[string]*api.KVPair{}
-	add := func(e backend.Entry, kv *api.KVPair) {
+	for _, kv := range v.all() {
+		if kv.Session == "" && !v.abandoned(kv) {
+			continue
+		}
+		var e backend.Entry
+		if kv == v.main {
+			e = mainEntry(kv)
+		} else {
+			e = backend.Entry{Details: layout.ParseEntry(path.Base(kv.Key), kv.Value), Seq: int64(kv.CreateIndex)}
+		}
 		if keys[e.ID] == nil {
 			entries, keys[e.ID] = append(entries, e), kv
-		}
-	}
-	if v.held() {
-		add(mainEntry(v.main), v.main)
-	}
-	for _, kv := range v.queued {
-		if kv.Session != "" {
-			add(backend.Entry{Details: layout.ParseEntry(path.Base(kv.Key), kv.Value), Seq: int64(kv.CreateIndex)}, kv)
 		}
 	}
 	v.ordered, v.keys = queue.Order(entries), keys
@@ -119,101 +125,22 @@ func (c *conn) look(ctx context.Context, names []string) []view {
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
-	for i, v := range c.look(ctx, names) {
-		entries, _ := v.entries()
-		report(i, entries, v.err)
+	// A folder that the token may not read looks empty.
+	views, checks := c.look(ctx, names), make([]*part, len(names))
+	for i, v := range views {
+		if v.err == nil && len(v.queued) == 0 {
+			checks[i] = readCheck(c.dir(names[i]))
+		}
+	}
+	c.commit(ctx, checks...)
+	for i, v := range views {
+		if checks[i] != nil {
+			v.err = checks[i].err
+		}
+		// An abandoned claim keeps its place so that no later one is granted too soon, but
+		// its client no longer holds or waits.
+		entries, keys := v.entries()
+		report(i, slices.DeleteFunc(entries, func(e backend.Entry) bool { return keys[e.ID].Session == "" }), v.err)
 	}
 	return nil
-}
-
-func (c *conn) Names(ctx context.Context, prefix, _ string) (names []string, next string, err error) {
-	keys, _, err := c.client.KV().Keys(c.main(prefix), "/", consistent(ctx))
-	for _, key := range keys {
-		if name, ok := layout.Plain.Unescape(strings.TrimSuffix(strings.TrimPrefix(key, c.prefix), "/")); ok {
-			names = append(names, name)
-		}
-	}
-	return slices.Compact(names), "", err
-}
-
-// A ref is where a claim was last seen.
-type ref struct {
-	place byte
-	index uint64 // the main key's ModifyIndex, or the queued key's CreateIndex
-}
-
-const (
-	inMain  = 'm'
-	inQueue = 'q'
-	atHead  = 'h' // of the queue, and exclusive: it needs only the main key
-)
-
-func (r ref) String() string { return string(r.place) + strconv.FormatUint(r.index, 10) }
-
-func refOf(cl *backend.Claim) ref {
-	if cl.Ref == "" {
-		return ref{}
-	}
-	index, _ := strconv.ParseUint(cl.Ref[1:], 10, 64)
-	return ref{cl.Ref[0], index}
-}
-
-// still is the condition that a claim is where it was last seen.
-func (c *conn) still(cl *backend.Claim) api.KVTxnOp {
-	r := refOf(cl)
-	if r.place == inMain {
-		return api.KVTxnOp{Verb: api.KVCheckIndex, Key: c.main(cl.Name), Index: r.index}
-	}
-	return api.KVTxnOp{Verb: api.KVCheckIndex, Key: c.queued(cl), Index: r.index}
-}
-
-var errAbsent = errors.New("the claim is not in the store")
-
-// outcome says whether a part of whileThere found its claim.
-func (p *part) outcome() (found bool, err error) {
-	if errors.Is(p.err, errAbsent) || errors.Is(p.err, sessions.ErrGone) {
-		return false, nil
-	}
-	return p.err == nil, p.err
-}
-
-// whileThere runs ops on the key of each claim that is in the store, with a check
-// that it still is. The other claims' parts have errAbsent.
-func (c *conn) whileThere(ctx context.Context, claims []backend.Claim, ops func(cl *backend.Claim, key string) []api.KVTxnOp) []*part {
-	parts := make([]*part, len(claims))
-	for i := range claims {
-		if cl := &claims[i]; cl.Ref != "" {
-			check := c.still(cl)
-			parts[i] = newPart(append([]api.KVTxnOp{check}, ops(cl, check.Key)...)...)
-		}
-	}
-	c.commit(ctx, parts...)
-	for {
-		var moved []int
-		var names []string
-		for i, p := range parts {
-			if p == nil || p.refused {
-				moved, names = append(moved, i), append(names, claims[i].Name)
-			}
-		}
-		if len(moved) == 0 {
-			return parts
-		}
-		again := make([]*part, len(moved))
-		for j, v := range c.look(ctx, names) {
-			i := moved[j]
-			switch _, keys := v.entries(); {
-			case v.err != nil:
-				parts[i] = &part{err: v.err}
-			case keys[claims[i].ID] == nil:
-				parts[i] = &part{err: errAbsent}
-			default:
-				kv := keys[claims[i].ID]
-				check := api.KVTxnOp{Verb: api.KVCheckIndex, Key: kv.Key, Index: kv.ModifyIndex}
-				again[j] = newPart(append([]api.KVTxnOp{check}, ops(&claims[i], kv.Key)...)...)
-				parts[i] = again[j]
-			}
-		}
-		c.commit(ctx, again...)
-	}
 }

@@ -19,25 +19,40 @@ import (
 
 func (c *conn) resultKey(escaped string) string { return c.prefix + layout.Results + "/" + escaped }
 
+// writeAllowance is how long the first write of a result is expected to take.
+const writeAllowance = 100 * time.Millisecond
+
+// Remember counts keep from the end of the write, but must choose the expiry before
+// it. So it allows for the write, and writes again if that took longer.
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	escaped, expires := layout.Plain.Escape(cl.Name), time.Now().Add(keep)
-	bucket := layout.Bucket(expires, keep)
+	start := time.Now()
+	o := c.writeResult(ctx, cl, result, start.Add(writeAllowance+keep), keep)
+	if took := time.Since(start); o.found && took > writeAllowance {
+		// The result is already stored, so a failure here is not the call's.
+		c.writeResult(ctx, cl, result, time.Now().Add(2*took+keep), keep)
+	}
+	return o.found, o.err
+}
+
+func (c *conn) writeResult(ctx context.Context, cl backend.Claim, result []byte, expires time.Time, keep time.Duration) outcome {
+	escaped, bucket := layout.Plain.Escape(cl.Name), layout.Bucket(expires, keep)
 	c.sweeper.Within(layout.Due(bucket, time.Now()))
-	return c.whileThere(ctx, []backend.Claim{cl}, func(*backend.Claim, string) []api.KVTxnOp {
+	return c.whileThere(ctx, []backend.Claim{cl}, granted, func(*backend.Claim, string) []api.KVTxnOp {
 		return []api.KVTxnOp{
 			{Verb: api.KVSet, Key: c.resultKey(escaped), Value: layout.Result(result, expires)},
 			{Verb: api.KVSet, Key: c.prefix + layout.Expiries + "/" + bucket + "/" + escaped},
 		}
-	})[0].outcome()
+	})[0]
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	c.sweeper.Start()
-	kv, _, err := c.client.KV().Get(c.resultKey(layout.Plain.Escape(name)), consistent(ctx))
-	if err != nil || kv == nil {
-		return nil, false, err
+	key := c.resultKey(layout.Plain.Escape(name))
+	read := newPart(api.KVTxnOp{Verb: api.KVGet, Key: key})
+	if c.commit(ctx, read); !read.done() {
+		return nil, false, read.err
 	}
-	return layout.Unexpired(kv.Value, time.Now())
+	return layout.Unexpired(read.found[key].Value, time.Now())
 }
 
 func (c *conn) sweep(ctx context.Context) time.Duration {
@@ -45,12 +60,11 @@ func (c *conn) sweep(ctx context.Context) time.Duration {
 }
 
 func (c *conn) buckets(ctx context.Context) ([]string, error) {
-	buckets, _, err := c.client.KV().Keys(c.prefix+layout.Expiries+"/", "/", consistent(ctx))
-	return buckets, err
+	return c.keys(ctx, c.prefix+layout.Expiries+"/", "/")
 }
 
 func (c *conn) emptyBucket(ctx context.Context, bucket string) error {
-	entries, _, err := c.client.KV().Keys(bucket, "", consistent(ctx))
+	entries, err := c.keys(ctx, bucket, "")
 	for entries := range slices.Chunk(entries, maxOps/2) {
 		err = cmp.Or(c.removeEntries(ctx, entries), err)
 	}

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
@@ -19,34 +20,39 @@ type session struct {
 
 var ttlRange = regexp.MustCompile(`must be between \[([^=]+)=`)
 
-func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (sessions.Session, time.Duration, error) {
+// createSession makes a session with at least the given TTL, and returns the TTL it got.
+func (c *conn) createSession(ctx context.Context, entry api.SessionEntry, ttl time.Duration) (session, time.Duration, error) {
 	ttl = max(ttl, time.Duration(c.minTTL.Load()))
-	// Health checks could end the session while its holder believes in it. A lock
-	// delay of 0 would be left out and mean 15 s, but -1 is sent as 0.
-	id, _, err := c.client.Session().CreateNoChecks(&api.SessionEntry{
-		Name: "anylock", TTL: ttl.String(), Behavior: api.SessionBehaviorDelete, LockDelay: -1,
-	}, writing(ctx))
+	// A lock delay of 0 would be left out and mean 15 s, but -1 is sent as 0.
+	entry.Name, entry.TTL, entry.LockDelay = "anylock", ttl.String(), -1
+	if entry.Behavior == api.SessionBehaviorRelease {
+		entry.LockDelay = min(ttl, longestLockDelay)
+	}
+	// Health checks could end the session while its holder believes in it.
+	id, _, err := c.client.Session().CreateNoChecks(&entry, writing(ctx))
 	if err == nil {
 		return session{c, id}, ttl, nil
 	}
 	if m := ttlRange.FindStringSubmatch(err.Error()); m != nil {
 		if least, _ := time.ParseDuration(m[1]); least > ttl {
 			c.minTTL.Store(int64(least))
-			return c.CreateSession(ctx, least)
+			return c.createSession(ctx, entry, least)
 		}
 	}
-	return nil, 0, err
+	return session{}, 0, err
 }
 
 func (s session) ID() string { return s.id }
 
-func (s session) KeepAlive(ctx context.Context) error {
-	entry, _, err := s.client.Session().Renew(s.id, writing(ctx))
+func (s session) KeepAlive(ctx context.Context) error { return s.keepAlive(ctx, s.id) }
+
+func (c *conn) keepAlive(ctx context.Context, id string) error {
+	entry, _, err := c.client.Session().Renew(id, writing(ctx))
 	if err != nil || entry != nil {
 		return err
 	}
 	// A new leader answers a renewal before it has read its log.
-	switch entry, _, err = s.client.Session().Info(s.id, consistent(ctx)); {
+	switch entry, _, err = c.client.Session().Info(id, consistent(ctx)); {
 	case err != nil:
 		return err
 	case entry != nil:
@@ -60,12 +66,13 @@ func (s session) End(ctx context.Context) error {
 	return err
 }
 
-func (s session) Present(ctx context.Context, claims []backend.Claim) (present []bool, err error) {
-	present = make([]bool, len(claims))
-	for i, p := range s.whileThere(ctx, claims, func(*backend.Claim, string) []api.KVTxnOp { return nil }) {
-		if present[i], err = p.outcome(); err != nil {
-			return nil, err
-		}
+func (s session) Present(ctx context.Context, claims []backend.Claim) ([]bool, error) {
+	present, failures := make([]bool, len(claims)), make(sessions.ClaimErrors, len(claims))
+	for i, o := range s.whileThere(ctx, claims, unchanged, func(*backend.Claim, string) []api.KVTxnOp { return nil }) {
+		present[i], failures[i] = o.found, o.err
+	}
+	if cmp.Or(failures...) != nil {
+		return present, failures
 	}
 	return present, nil
 }

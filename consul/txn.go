@@ -31,6 +31,16 @@ func newPart(ops ...api.KVTxnOp) *part { return &part{ops: ops} }
 
 func (p *part) done() bool { return p.err == nil && !p.refused }
 
+// readCheck is a part that only shows whether the token may read a key: its error is
+// nil if so. Unlike a read, a check is denied out loud.
+func readCheck(key string) *part { return newPart(api.KVTxnOp{Verb: api.KVCheckIndex, Key: key}) }
+
+func (c *conn) mayRead(ctx context.Context, key string) error {
+	check := readCheck(key)
+	c.commit(ctx, check)
+	return check.err
+}
+
 func consistent(ctx context.Context) *api.QueryOptions {
 	return (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx)
 }
@@ -72,6 +82,11 @@ func (c *conn) commitOne(ctx context.Context, parts []*part) {
 		ok, resp, _, err := c.client.Txn().Txn(ops, consistent(ctx))
 		if err == nil && !ok && !blame(resp.Errors, owners) {
 			err = errors.New("a transaction failed, and did not say where")
+		}
+		if err != nil && tooLarge(err) && len(parts) > 1 { // for an agent with a lowered limit
+			c.commitOne(ctx, parts[:len(parts)/2])
+			parts = parts[len(parts)/2:]
+			continue
 		}
 		if err != nil {
 			for _, p := range parts {
@@ -119,5 +134,12 @@ func share(results api.TxnResults, parts []*part) {
 	}
 	for _, p := range parts {
 		p.found, p.trees = found, trees
+		// Reading a missing key fails the transaction. So a key that was read and is not
+		// among the results is one that Consul has hidden from the token.
+		for _, op := range p.ops {
+			if op.Verb == api.KVGet && found[op.Key] == nil {
+				p.err = fmt.Errorf("%w: the token may not read the key %q", backend.ErrDenied, op.Key)
+			}
+		}
 	}
 }

@@ -14,29 +14,39 @@ import (
 const longestWatch = 10 * time.Second
 
 // waiting is the standing of a claim that waits for one of blockers to change.
-func (c *conn) waiting(cl *backend.Claim, seq int64, head bool, blockers []*api.KVPair) backend.Standing {
-	r, dir, since := ref{inQueue, uint64(seq)}, c.dir(cl.Name), cl.Since
+// delayed says that its queue has abandoned claims.
+func (c *conn) waiting(cl *backend.Claim, seq int64, head, delayed bool, blockers []*api.KVPair) backend.Standing {
+	r, dir, since := ref{place: inQueue, index: uint64(seq)}, c.dir(cl.Name), cl.Since
 	if head {
 		r.place = atHead
 	}
+	if c.noURLs.Load() { // a transaction cannot block
+		return backend.Standing{State: backend.Waiting, Ref: r.String()}
+	}
 	return backend.Standing{State: backend.Waiting, Ref: r.String(), Wait: func(ctx context.Context) (int64, error) {
-		if !c.watches.TryAcquire(1) {
+		// The end of a lock delay changes no key, so it wakes nobody.
+		if delayed || !c.watches.TryAcquire(1) {
 			pace.Sleep(ctx, pace.Align(min(max(time.Since(since)/4, 10*time.Millisecond), 2*time.Second)), nil)
 			return 0, nil
 		}
 		defer c.watches.Release(1)
 		ctx, cancel := context.WithTimeout(ctx, longestWatch)
 		defer cancel()
+		var err error
 		if len(blockers) == 1 {
-			return 0, c.awaitChange(ctx, blockers[0])
+			err = c.awaitChange(ctx, blockers[0])
+		} else {
+			err = c.awaitDeparture(ctx, dir, blockers)
 		}
-		return 0, c.awaitDelete(ctx, dir, blockers)
+		c.noteRefusedURL(err)
+		return 0, err
 	}}
 }
 
-// A wake-up decides nothing, so any server may give it.
+// blockAt asks the leader. A follower may not have seen the key yet, and since Consul
+// 1.10.9 a query that finds a key missing before and after a change goes on blocking.
 func blockAt(ctx context.Context, index uint64) *api.QueryOptions {
-	return (&api.QueryOptions{WaitIndex: index, WaitTime: longestWatch, AllowStale: true}).WithContext(ctx)
+	return (&api.QueryOptions{WaitIndex: index, WaitTime: longestWatch}).WithContext(ctx)
 }
 
 func (c *conn) awaitChange(ctx context.Context, kv *api.KVPair) error {
@@ -44,7 +54,7 @@ func (c *conn) awaitChange(ctx context.Context, kv *api.KVPair) error {
 	return err
 }
 
-func (c *conn) awaitDelete(ctx context.Context, dir string, blockers []*api.KVPair) error {
+func (c *conn) awaitDeparture(ctx context.Context, dir string, blockers []*api.KVPair) error {
 	for index := blockers[len(blockers)-1].ModifyIndex; ; {
 		now, meta, err := c.client.KV().List(dir, blockAt(ctx, index))
 		if err != nil || meta.LastIndex <= index {
@@ -52,7 +62,9 @@ func (c *conn) awaitDelete(ctx context.Context, dir string, blockers []*api.KVPa
 		}
 		made := map[string]uint64{} // a later claim may have a blocker's key
 		for _, kv := range now {
-			made[kv.Key] = kv.CreateIndex
+			if kv.Session != "" {
+				made[kv.Key] = kv.CreateIndex
+			}
 		}
 		for _, kv := range blockers {
 			if made[kv.Key] != kv.CreateIndex {

@@ -1,0 +1,31 @@
+package consul_test
+
+import (
+	"testing"
+
+	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/storetest"
+)
+
+func TestAnAgentWithoutServersIsPassedOver(t *testing.T) {
+	t.Parallel()
+	good := servers.Need(t, servers.Consul, servers.Options{})
+	orphaned := servers.Need(t, servers.Consul, servers.Options{Agents: 1})
+	storetest.Must(t, orphaned.Nodes[0].Kill())
+	// The agent gives up on its servers after 7 s, which is well within the timeout.
+	storetest.Lock(t, storetest.Open(t, good.URLVia(orphaned.Agents[0].Addr, good.Nodes[0].Addr)+"?timeout=25"), "x")
+}
+
+func TestASilentConnectionIsReplacedOverTLS(t *testing.T) {
+	t.Parallel()
+	s := servers.Need(t, servers.Consul, servers.Options{TLS: true})
+	r, err := relay.Start(s.Nodes[0].Addr)
+	storetest.Must(t, err)
+	t.Cleanup(r.Close)
+	c := storetest.Open(t, s.URLVia(r.Addr())+"&timeout=3")
+	held := storetest.Lock(t, c, "held")
+	r.Detain()
+	storetest.Lock(t, c, "next")
+	storetest.Must(t, c.Unlock(t.Context(), held))
+}

@@ -18,6 +18,8 @@ const (
 	longestSleep = 900 * time.Millisecond
 	// deafSleep is how often waiters poll while no feed is live.
 	deafSleep = 100 * time.Millisecond
+	// longestRetry bounds the pause before a feed that keeps failing is tried again.
+	longestRetry = 30 * time.Second
 )
 
 // A Feed subscribes to a server's messages, and returns when that fails or ctx ends.
@@ -59,6 +61,7 @@ func (b *Inbox) Wait(ctx context.Context, id string, since Mark, patience time.D
 }
 
 func (b *Inbox) run(feed Feed) {
+	failingSince := time.Now()
 	for failures := 1; b.ctx.Err() == nil; failures++ {
 		live := false
 		feed(b.ctx, func() {
@@ -74,8 +77,30 @@ func (b *Inbox) run(feed Feed) {
 		})
 		if live {
 			b.live.Add(-1)
+			failingSince = time.Now()
 		}
-		pace.Sleep(b.ctx, pace.Backoff(failures), nil)
+		// A server may refuse subscriptions for good, and each try costs it a connection.
+		// Waiters poll meanwhile, so the pause can grow, and an idle client need not try at all.
+		pace.Sleep(b.ctx, max(pace.Backoff(failures), min(time.Since(failingSince), longestRetry)), nil)
+		b.awaitDemand()
+	}
+}
+
+// awaitDemand returns when a claim waits, or the feeds are stopped.
+func (b *Inbox) awaitDemand() {
+	b.mu.Lock()
+	if len(b.waiting) > 0 {
+		b.mu.Unlock()
+		return
+	}
+	if b.demand == nil {
+		b.demand = make(chan struct{})
+	}
+	demand := b.demand
+	b.mu.Unlock()
+	select {
+	case <-demand:
+	case <-b.ctx.Done():
 	}
 }
 

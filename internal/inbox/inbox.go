@@ -22,6 +22,7 @@ type Inbox struct {
 	now      Mark
 	wokenAll Mark
 	waiting  map[string]chan int64 // by claim ID
+	demand   chan struct{}         // if it is set, it is closed when a claim next waits
 
 	// Messages that came before their claim began to wait.
 	fresh, stale map[string]message
@@ -92,6 +93,10 @@ func (b *Inbox) wait(ctx context.Context, id string, since Mark, limit time.Dura
 	}
 	ch := make(chan int64, 1)
 	b.waiting[id] = ch
+	if b.demand != nil {
+		close(b.demand)
+		b.demand = nil
+	}
 	b.mu.Unlock()
 
 	timer := time.NewTimer(limit)

@@ -13,7 +13,8 @@ import (
 	"github.com/anylock/anylock/internal/pace"
 )
 
-// ErrConflict says that others changed the row during each attempt of [Fence.Update].
+// ErrConflict says that others changed the row during each attempt of [Fence.Update],
+// or while [Fence.Guard] waited for it.
 var ErrConflict = errors.New("the row kept changing")
 
 // Versioned describes a table whose rows have an integer that counts their changes.

@@ -6,13 +6,13 @@ import (
 	"hash/crc32"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/dial"
 	"github.com/anylock/anylock/internal/inbox"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/pace"
@@ -23,38 +23,47 @@ import (
 const stripes = 16
 
 type conn struct {
-	pool      *pgxpool.Pool
-	sockets   *dial.Group // nil if the pool is the user's
+	pools     *pools
 	namespace string
 	timeout   time.Duration
 	channel   string
 	inbox     *inbox.Inbox
 	sweeper   pace.Chore
+
+	tablesChecked atomic.Bool
+	foundReadOnly atomic.Pointer[time.Time] // when a new connection was last found to be read-only
 }
 
-func connect(pool *pgxpool.Pool, sockets *dial.Group, s backend.Settings) *conn {
-	c := &conn{pool: pool, sockets: sockets, namespace: s.Namespace, timeout: s.Timeout, channel: "anylock_" + strings.ToLower(rand.Text())}
-	c.inbox = inbox.New(c.listen)
-	c.sweeper.Do = func(ctx context.Context) time.Duration {
-		_, _ = c.column(ctx, with(deleteExpired)) // every statement ignores those rows anyway
-		return 12 * time.Second
+// connect takes over config. users is nil unless the user gave a pool.
+func connect(config *pgxpool.Config, users *pgxpool.Pool, s backend.Settings) (backend.Conn, error) {
+	pools, err := newPools(config, users, s.Timeout)
+	if err != nil {
+		return nil, err
 	}
-	return c
+	c := &conn{pools: pools, namespace: s.Namespace, timeout: s.Timeout, channel: "anylock_" + strings.ToLower(rand.Text())}
+	c.foundReadOnly.Store(&time.Time{})
+	c.inbox = inbox.New(c.listen)
+	c.sweeper.Do = c.sweep
+	return c, nil
+}
+
+// sweep removes expired rows. It need not succeed, since every statement ignores them.
+func (c *conn) sweep(ctx context.Context) (again time.Duration) {
+	const page = 4096
+	if deleted, err := run(ctx, c, newRequest(ordinary, with(deleteExpired, page)), pgx.RowTo[int]); err == nil && deleted[0] == page {
+		return time.Millisecond
+	}
+	return 12 * time.Second
 }
 
 func (*conn) Info() backend.Info { return backend.Info{Name: "postgres"} }
 
-func (c *conn) column(ctx context.Context, statements ...statement) ([]string, error) {
-	return run(ctx, c, func(row pgx.CollectableRow) (string, error) {
+func (c *conn) column(ctx context.Context, r *request) ([]string, error) {
+	return run(ctx, c, r, func(row pgx.CollectableRow) (string, error) {
 		var value []byte
 		err := row.Scan(&value)
 		return string(value), err
-	}, statements...)
-}
-
-func (c *conn) Ping(ctx context.Context) error {
-	_, _, err := c.Recall(ctx, "")
-	return err
+	})
 }
 
 func each[T, V any](items []T, value func(*T) V) []V {
@@ -77,62 +86,102 @@ func lock(claims []backend.Claim) statement {
 	return with(lockCounters, slices.Compact(slices.Sorted(slices.Values(each(claims, stripeOf)))))
 }
 
-// queues runs statements that end in selectQueues. It also returns how soon a claim
-// could expire.
-func (c *conn) queues(ctx context.Context, statements ...statement) (map[string][]backend.Entry, time.Duration, error) {
+// standings runs the first statements, and then finds where each claim stands.
+func (c *conn) standings(ctx context.Context, claims []backend.Claim, first ...statement) ([]backend.Standing, error) {
 	type row struct {
-		Resource  []byte
 		ID        string
 		Seq       int64
-		Limit     int
-		LeftMilli int64
-		Record    []byte
+		Granted   bool
+		LeftMilli int64 // until a claim ahead could expire
 	}
-	rows, err := run(ctx, c, pgx.RowToStructByPos[row], statements...)
-	queues, patience := map[string][]backend.Entry{}, time.Hour
-	for _, r := range rows {
-		e := backend.Entry{Details: layout.ParseRecord(r.ID, r.Record), Seq: r.Seq}
-		e.Limit, patience = max(r.Limit, 1), min(patience, time.Duration(r.LeftMilli+1)*time.Millisecond)
-		queues[string(r.Resource)] = append(queues[string(r.Resource)], e)
-	}
-	for _, entries := range queues {
-		queue.Order(entries)
-	}
-	return queues, patience, err
-}
-
-func (c *conn) stand(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing], first ...statement) error {
 	mark := c.inbox.Mark()
-	queues, patience, err := c.queues(ctx, append(first, with(selectQueues, resources(queue.Names(claims)), false))...)
+	r := newRequest(ordinary, append(first, with(selectStandings, resources(queue.Names(claims)), ids(claims)))...)
+	rows, err := run(ctx, c, r, pgx.RowToStructByPos[row])
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for i := range claims {
-		entries, id := queues[claims[i].Name], claims[i].ID
-		s := queue.Standing(entries, queue.Index(entries, id))
-		s.Wait = func(ctx context.Context) (int64, error) { return c.inbox.Wait(ctx, id, mark, patience), nil }
-		report(i, s, nil)
-	}
-	return nil
+	return each(claims, func(cl *backend.Claim) backend.Standing {
+		i := slices.IndexFunc(rows, func(r row) bool { return r.ID == cl.ID })
+		if i < 0 {
+			return backend.Standing{State: backend.Absent}
+		}
+		found := rows[i]
+		if found.Granted {
+			return backend.Standing{State: backend.Granted, Seq: found.Seq}
+		}
+		return backend.Standing{State: backend.Waiting, Wait: func(ctx context.Context) (int64, error) {
+			return c.inbox.Wait(ctx, found.ID, mark, time.Duration(found.LeftMilli+1)*time.Millisecond), nil
+		}}
+	}), nil
 }
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	c.sweeper.Start()
-	return c.stand(ctx, claims, report, lock(claims), with(insertClaims, c.channel,
+	if !c.tablesChecked.Load() {
+		if err := c.Ping(ctx); err != nil {
+			return err
+		}
+	}
+	defer c.sweeper.Start() // afterwards, so that it can use the same connection
+	standings, err := c.standings(ctx, claims, lock(claims), with(insertClaims, c.channel,
 		resources(queue.Names(claims)), ids(claims), each(claims, stripeOf),
 		each(claims, func(cl *backend.Claim) int32 { return int32(cl.Limit) }),
 		each(claims, func(cl *backend.Claim) int64 { return cl.TTL.Microseconds() }),
 		each(claims, func(cl *backend.Claim) []byte { return layout.Record(&cl.Details) })))
+	for i, s := range standings {
+		report(i, s, nil)
+	}
+	return err
 }
 
+// Check confirms a grant by renewing the claim. A primary that has been cut off and replaced
+// still answers reads, and shows its holders expire, but with a synchronous standby it
+// cannot commit.
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return c.stand(ctx, claims, report)
+	standings, err := c.standings(ctx, claims)
+	var granted []backend.Claim
+	var positions []int
+	for i, s := range standings {
+		if s.State != backend.Granted {
+			report(i, s, nil)
+			continue
+		}
+		cl := claims[i]
+		cl.Seq = s.Seq
+		granted, positions = append(granted, cl), append(positions, i)
+	}
+	if len(granted) == 0 {
+		return err
+	}
+	sent := time.Now()
+	return c.Renew(ctx, granted, func(j int, r backend.Renewal, err error) {
+		s := backend.Standing{State: backend.Absent}
+		if r.Alive {
+			s = backend.Standing{State: backend.Granted, Seq: granted[j].Seq, From: sent}
+		}
+		report(positions[j], s, err)
+	})
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
-	queues, _, err := c.queues(ctx, with(selectQueues, resources(names), true))
+	type row struct {
+		Resource []byte
+		ID       string
+		Seq      int64
+		Limit    int
+		Record   []byte
+	}
+	rows, err := run(ctx, c, staleRead(with(selectQueues, resources(names))), pgx.RowToStructByPos[row])
+	if err != nil {
+		return err
+	}
+	queues := map[string][]backend.Entry{}
+	for _, r := range rows {
+		e := backend.Entry{Details: layout.ParseRecord(r.ID, r.Record), Seq: r.Seq}
+		e.Limit = max(r.Limit, 1)
+		queues[string(r.Resource)] = append(queues[string(r.Resource)], e)
+	}
 	for i, name := range names {
-		report(i, queues[name], err)
+		report(i, queue.Order(queues[name]), nil)
 	}
 	return nil
 }
@@ -140,46 +189,84 @@ func (c *conn) Inspect(ctx context.Context, names []string, report backend.Repor
 // Renew may commit after another client has read the claim as expired. Its answer
 // then comes too late to count, and the claim is removed.
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	alive, err := c.column(ctx, with(renewClaims, resources(queue.Names(claims)), ids(claims)))
-	slices.Sort(alive)
-	for i := range claims {
-		_, found := slices.BinarySearch(alive, claims[i].ID)
-		report(i, backend.Renewal{Alive: found}, err)
+	type row struct {
+		ID     string
+		Locked bool
 	}
-	return nil
+	pending := make([]int, len(claims))
+	for i := range pending {
+		pending[i] = i
+	}
+	for tries := 1; ; tries++ {
+		batch := each(pending, func(i *int) backend.Claim { return claims[*i] })
+		rows, err := run(ctx, c, newRequest(renewal, with(renewClaims, resources(queue.Names(batch)), ids(batch),
+			each(batch, func(cl *backend.Claim) int64 { return cl.Seq }))), pgx.RowToStructByPos[row])
+		if err != nil {
+			return err
+		}
+		missed := map[string]row{}
+		for _, r := range rows {
+			missed[r.ID] = r
+		}
+		var locked []int
+		for _, i := range pending {
+			if r, found := missed[claims[i].ID]; r.Locked {
+				locked = append(locked, i)
+			} else {
+				report(i, backend.Renewal{Alive: !found}, nil)
+			}
+		}
+		if pending = locked; len(pending) == 0 {
+			return nil
+		} else if tries > maxRetries {
+			return errRowLocked
+		}
+		pace.Sleep(ctx, pace.Backoff(tries), nil)
+	}
 }
 
 // Release locks the counters too, so that it misses no claim that is being made.
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	names := resources(queue.Names(claims))
-	found, err := c.column(ctx, lock(claims), with(notifyNext, names, ids(claims)), with(deleteClaims, names, ids(claims)))
+	r := newRequest(finishing, lock(claims), with(notifyNext, names, ids(claims)), with(deleteClaims, names, ids(claims)))
+	found, err := c.column(ctx, r)
+	if err != nil {
+		return err
+	}
 	for i := range claims {
-		report(i, slices.Contains(found, claims[i].ID), err)
+		if slices.Contains(found, claims[i].ID) {
+			report(i, true, nil)
+		} else {
+			// If an interrupted try removed the claim, it must not pass for one that was lost.
+			report(i, false, r.interrupted)
+		}
 	}
 	return nil
 }
 
 func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
 	const page = 4096
-	if names, err = c.column(ctx, with(selectNames, []byte(cursor), []byte(prefix), page)); len(names) == page {
+	if names, err = c.column(ctx, staleRead(with(selectNames, []byte(cursor), []byte(prefix), page))); len(names) == page {
 		next = names[page-1]
 	}
 	return names, next, err
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	changed, err := c.column(ctx, with(updateRecord, []byte(cl.Name), cl.ID, cl.Seq, layout.Record(&cl.Details)))
+	changed, err := c.column(ctx, newRequest(ordinary,
+		with(updateRecord, [][]byte{[]byte(cl.Name)}, cl.ID, cl.Seq, layout.Record(&cl.Details))))
 	return len(changed) > 0, err
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
 	defer c.sweeper.Within(keep + time.Second)
-	changed, err := c.column(ctx, with(upsertResult, []byte(cl.Name), cl.ID, cl.Seq, keep.Microseconds(), result))
+	changed, err := c.column(ctx, newRequest(finishing,
+		with(upsertResult, [][]byte{[]byte(cl.Name)}, cl.ID, cl.Seq, keep.Microseconds(), result)))
 	return len(changed) > 0, err
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	results, err := c.column(ctx, with(selectResult, []byte(name)))
+	results, err := c.column(ctx, newRequest(ordinary, with(selectResult, []byte(name))))
 	if len(results) == 0 {
 		return nil, false, err
 	}
@@ -187,22 +274,18 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 }
 
 func (c *conn) Residue(ctx context.Context) ([]string, error) {
-	return c.column(ctx, with(selectResidue))
+	return c.column(ctx, newRequest(ordinary, with(selectResidue)))
 }
 
 func (c *conn) Purge(ctx context.Context) error {
-	_, err := c.column(ctx, with(deleteNamespace))
+	_, err := c.column(ctx, newRequest(ordinary, with(deleteNamespace)))
 	return err
 }
 
 func (c *conn) Close(ctx context.Context) error {
 	c.sweeper.Stop()
 	stopped := c.inbox.Stop()
-	if c.sockets != nil {
-		defer context.AfterFunc(ctx, c.sockets.Close)()
-		defer c.sockets.Close()
-		c.pool.Close()
-	}
+	c.pools.close(ctx)
 	select {
 	case <-stopped:
 	case <-ctx.Done():

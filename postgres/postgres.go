@@ -8,24 +8,24 @@ package postgres
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	_ "embed" // for the schema
 	"errors"
 	"net"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/dial"
 )
 
 //go:embed schema.sql
 var schema string
 
-// Schema returns the statements that make anylock's tables.
+// Schema returns the statements that make anylock's tables, in the first schema of the
+// search_path. Apply them once in a database: two sets of tables do not exclude each other.
 func Schema() string { return schema }
 
 func init() {
@@ -34,14 +34,15 @@ func init() {
 	}
 }
 
-// New returns a backend over a pool of connections to the primary. Once a call has
-// waited, a client keeps one more connection to listen on. anylock never closes the pool.
+// New returns a backend over a pool of connections to the primary. With the pool's
+// settings, a client opens a connection of its own to renew on, so that a busy pool loses
+// no lease, and another to listen on once a call has waited. anylock never closes the pool.
 func New(pool *pgxpool.Pool) backend.Backend {
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 		if pool == nil {
 			return nil, errors.New("the pool is nil")
 		}
-		return connect(pool, nil, s), nil
+		return connect(pool.Config(), pool, s)
 	})
 }
 
@@ -80,17 +81,8 @@ func open(u backend.URL) (backend.Backend, error) {
 			other.TLSConfig = secure(other.Host)
 		}
 	}
-	config.MaxConns = 16
-	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
-		config := config.Copy()
-		config.ConnConfig.ConnectTimeout = s.Timeout
-		// pgx spends up to 15 s saying goodbye to a server that is silent.
-		sockets := dial.New(new(net.Dialer).DialContext)
-		config.ConnConfig.DialFunc = sockets.Dial
-		pool, err := pgxpool.NewWithConfig(context.Background(), config)
-		if err != nil {
-			return nil, err
-		}
-		return connect(pool, sockets, s), nil
-	}), nil
+	server.DialFunc = new(net.Dialer).DialContext
+	// A server has few connections to give, so those that a burst opened are soon closed.
+	config.MaxConnIdleTime, config.HealthCheckPeriod = 30*time.Second, 10*time.Second
+	return backend.Func(func(s backend.Settings) (backend.Conn, error) { return connect(config.Copy(), nil, s) }), nil
 }

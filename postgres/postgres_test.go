@@ -26,6 +26,7 @@ func direct(t *testing.T, s *servers.Store, params string) *pgxpool.Pool {
 }
 
 func TestServer(t *testing.T) {
+	t.Parallel()
 	s := servers.Need(t, servers.Postgres, servers.Options{TLS: true, Auth: true})
 	admin := direct(t, s, "")
 	exec := func(t *testing.T, statement string) {

@@ -1,73 +1,138 @@
 package postgres
 
 // In each statement $1 is the namespace.
+//
+// Another client's claim has expired only if it had by now(), the start of the
+// transaction, which is earlier than every snapshot that the transaction reads. By a
+// later clock, a snapshot that misses a renewal would show a valid holder as expired.
+
+// begin starts every request, and says whether the server is read-only. Its settings
+// end with the transaction.
+//
+// Each statement must see what was committed while the one before it waited for a
+// counter, so the level is read committed. The timeout $2 ends a statement that its
+// client has given up. A grant must survive a crash, so its commit waits for the disk.
+const begin = `
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SELECT current_setting('transaction_read_only'), set_config('statement_timeout', $2, true), set_config('bytea_output', 'hex', true),
+       CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`
 
 // lockCounters raises the counters of the stripes $2, in order. Their rows stay
 // locked until the commit, and the statements that follow see all earlier commits. The
 // clock keeps seq rising if a failover or a restore takes a counter back.
+//
+// The server sends a long reply before it commits, and waits if the client does not
+// read it. So what follows must return at most a short row for each claim of the batch.
 const lockCounters = `
 INSERT INTO anylock_counters AS c
 SELECT $1::text, stripe, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint FROM unnest($2::int[]) AS stripe
 ON CONFLICT (namespace, stripe) DO UPDATE SET seq = greatest(c.seq + 1, excluded.seq)`
 
+// insertClaims leaves a claim in its place if the request is a repeat.
 const insertClaims = `
 INSERT INTO anylock_claims
 SELECT $1::text, n.resource, n.claim, (SELECT seq FROM anylock_counters WHERE namespace = $1 AND stripe = n.stripe),
        n.max_holders, clock_timestamp() + n.ttl * interval '1 us', n.ttl * interval '1 us', $2::text, n.record
 FROM unnest($3::bytea[], $4::text[], $5::int[], $6::int[], $7::bigint[], $8::bytea[])
-  AS n (resource, claim, stripe, max_holders, ttl, record)`
+  AS n (resource, claim, stripe, max_holders, ttl, record)
+ON CONFLICT DO NOTHING`
 
-// selectQueues gives the records too if $3 is true.
-const selectQueues = `
-SELECT resource, claim, seq, max_holders, (extract(epoch FROM expires - clock_timestamp()) * 1000)::bigint,
-       CASE WHEN $3::bool THEN record END
-FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[]) AND expires > clock_timestamp()`
+const (
+	// live matches the claims on the resources $2 that have not expired.
+	live = `namespace = $1 AND resource = ANY ($2::bytea[]) AND expires > now()`
+	// ahead is the window of a claim and those before it in its queue.
+	ahead = `WINDOW ahead AS (PARTITION BY resource ORDER BY seq)`
+	// grantRule is backend.Grant.
+	grantRule = `count(*) OVER ahead <= greatest(min(max_holders) OVER ahead, 1)`
 
-// named matches the claims with the resources $2 and the IDs $3.
-const named = `namespace = $1 AND (resource, claim) IN (SELECT * FROM unnest($2::bytea[], $3::text[]))`
+	withQueue = `
+WITH queue AS (
+  SELECT resource, claim, seq, max_holders, channel, ` + grantRule + ` AS granted, min(expires) OVER ahead AS first_expiry
+  FROM anylock_claims WHERE ` + live + ` ` + ahead + `
+)`
+)
 
-const renewClaims = `
-UPDATE anylock_claims SET expires = clock_timestamp() + ttl WHERE ` + named + ` AND expires > clock_timestamp()
-RETURNING claim`
+// selectStandings describes the claims with the IDs $3.
+const selectStandings = withQueue + `
+SELECT claim, seq, granted, (extract(epoch FROM first_expiry - clock_timestamp()) * 1000)::bigint
+FROM queue WHERE claim = ANY ($3::text[])`
+
+const selectQueues = `SELECT resource, claim, seq, max_holders, record FROM anylock_claims WHERE ` + live
+
+// renewClaims extends the claims with the IDs $3 and the seqs $4, if they are granted or
+// their seq is 0. It returns the others, and whether each is worth another try.
+//
+// It skips a row that another transaction has locked, so that one row cannot hold up the
+// batch or deadlock with a release. IS TRUE makes IN a hash lookup, where stale
+// statistics would make it a quadratic join.
+const renewClaims = withQueue + `, asked AS (
+  SELECT * FROM unnest($3::text[], $4::bigint[]) AS asked (claim, seq)
+), due AS (
+  SELECT resource, claim FROM queue
+  WHERE (claim, 0) IN (SELECT * FROM asked) OR granted AND (claim, seq) IN (SELECT * FROM asked)
+), locked AS (
+  SELECT resource, claim FROM anylock_claims
+  WHERE namespace = $1 AND resource = ANY (ARRAY(SELECT resource FROM due)) AND (claim IN (SELECT claim FROM due)) IS TRUE
+    AND expires > clock_timestamp()
+  FOR UPDATE SKIP LOCKED
+), renewed AS (
+  UPDATE anylock_claims SET expires = clock_timestamp() + ttl
+  WHERE namespace = $1 AND resource = ANY (ARRAY(SELECT resource FROM locked)) AND (claim IN (SELECT claim FROM locked)) IS TRUE
+  RETURNING claim
+)
+SELECT claim, claim IN (SELECT claim FROM due) FROM asked WHERE claim NOT IN (SELECT claim FROM renewed)`
 
 // notifyNext tells the claims that the grant rule admits without the claims $3, and
 // not with them. It comes before their removal, and is delivered at the commit.
-const notifyNext = `
-WITH queue AS (
-  SELECT resource, claim, seq, max_holders, channel, claim <> ALL ($3::text[]) AS stays,
-         count(*) OVER ahead <= min(max_holders) OVER ahead AS held
-  FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[]) AND expires > clock_timestamp()
-  WINDOW ahead AS (PARTITION BY resource ORDER BY seq)
-), next AS (
-  SELECT channel, claim, seq, held, count(*) OVER ahead <= min(max_holders) OVER ahead AS holds
-  FROM queue WHERE stays WINDOW ahead AS (PARTITION BY resource ORDER BY seq)
+const notifyNext = withQueue + `, next AS (
+  SELECT channel, claim, seq, granted, ` + grantRule + ` AS admitted FROM queue WHERE claim <> ALL ($3::text[]) ` + ahead + `
 )
-SELECT pg_notify(channel, claim || ' ' || seq) FROM next WHERE holds AND NOT held`
+SELECT count(pg_notify(channel, claim || ' ' || seq)) FROM next WHERE admitted AND NOT granted`
 
-const deleteClaims = `DELETE FROM anylock_claims WHERE ` + named + ` RETURNING claim`
+// deleteClaims removes the claims with the resources $2 and the IDs $3, and returns
+// those that had not expired.
+const deleteClaims = `
+WITH deleted AS (
+  DELETE FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[]) AND (claim = ANY ($3::text[])) IS TRUE
+  RETURNING claim, expires
+)
+SELECT claim FROM deleted WHERE expires > now()`
 
 const selectNames = `
 SELECT DISTINCT resource FROM anylock_claims
-WHERE namespace = $1 AND resource > $2::bytea AND resource BETWEEN $3::bytea AND $3 || decode(repeat('ff', 514), 'hex')
+WHERE namespace = $1 AND resource > $2::bytea AND resource BETWEEN $3::bytea AND $3::bytea || decode(repeat('ff', 514), 'hex')
 ORDER BY resource LIMIT $4::int`
 
-// held matches the live claim with the resource $2, the ID $3 and the seq $4.
-const held = `namespace = $1 AND resource = $2::bytea AND claim = $3 AND seq = $4::bigint AND expires > clock_timestamp()`
+// held matches the granted claim with the ID $3 and the seq $4. It follows withQueue.
+const held = `namespace = $1 AND resource = ANY ($2::bytea[]) AND claim = $3 AND seq = $4::bigint AND expires > clock_timestamp()
+  AND EXISTS (SELECT FROM queue WHERE claim = $3 AND granted)`
 
-const updateRecord = `UPDATE anylock_claims SET record = $5::bytea WHERE ` + held + ` RETURNING claim`
+const updateRecord = withQueue + `
+UPDATE anylock_claims SET record = $5::bytea WHERE ` + held + ` RETURNING claim`
 
-const upsertResult = `
+const upsertResult = withQueue + `
 INSERT INTO anylock_results
 SELECT namespace, resource, clock_timestamp() + $5::bigint * interval '1 us', coalesce($6::bytea, '')
 FROM anylock_claims WHERE ` + held + ` FOR SHARE
 ON CONFLICT (namespace, resource) DO UPDATE SET expires = excluded.expires, result = excluded.result
 RETURNING resource`
 
-const selectResult = `SELECT result FROM anylock_results WHERE namespace = $1 AND resource = $2::bytea AND expires > clock_timestamp()`
+const selectResult = `SELECT result FROM anylock_results WHERE namespace = $1 AND resource = $2::bytea AND expires > now()`
 
+// deleteExpired removes up to $2 rows of each table, and returns the larger count. It waits
+// for no row, since a release could be waiting for one that it has already locked.
 const deleteExpired = `
-WITH claims AS (DELETE FROM anylock_claims WHERE namespace = $1 AND expires < now())
-DELETE FROM anylock_results WHERE namespace = $1 AND expires < now()`
+WITH old_claims AS (
+  SELECT resource, claim FROM anylock_claims WHERE namespace = $1 AND expires < now() LIMIT $2::int FOR UPDATE SKIP LOCKED
+), old_results AS (
+  SELECT resource FROM anylock_results WHERE namespace = $1 AND expires < now() LIMIT $2::int FOR UPDATE SKIP LOCKED
+), claims AS (
+  DELETE FROM anylock_claims
+  WHERE namespace = $1 AND resource = ANY (ARRAY(SELECT resource FROM old_claims)) AND (claim IN (SELECT claim FROM old_claims)) IS TRUE
+), results AS (
+  DELETE FROM anylock_results WHERE namespace = $1 AND resource = ANY (ARRAY(SELECT resource FROM old_results))
+)
+SELECT greatest((SELECT count(*) FROM old_claims), (SELECT count(*) FROM old_results))`
 
 const selectResidue = `
 SELECT resource FROM anylock_claims WHERE namespace = $1 UNION ALL SELECT resource FROM anylock_results WHERE namespace = $1`

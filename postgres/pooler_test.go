@@ -1,0 +1,49 @@
+package postgres_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/storetest"
+)
+
+func startPooler(t *testing.T, o servers.Options) (pooler, server *servers.Store) {
+	server = start(t)
+	o.Upstream = server.Nodes[0].Addr
+	return servers.Need(t, servers.PgBouncer, o), server
+}
+
+func TestAPoolersRefusalsAreFinal(t *testing.T) {
+	t.Parallel()
+	pooler, _ := startPooler(t, servers.Options{Auth: true})
+	storetest.Open(t, pooler.URL())
+	_ = storetest.Refused(t, storetest.As(pooler, pooler.User, "mistaken"), anylock.ErrDenied, "mistaken")
+	_ = storetest.Refused(t, storetest.As(pooler, "nobody", "mistaken"), anylock.ErrDenied, "mistaken")
+	_ = storetest.Refused(t, strings.TrimSuffix(pooler.URL(), "postgres")+"missing", anylock.ErrInvalid, pooler.Password)
+}
+
+func TestNoListenIsLeftInATransactionPooler(t *testing.T) {
+	t.Parallel()
+	pooler, _ := startPooler(t, servers.Options{Settings: []string{"default_pool_size = 1"}})
+	a, b := storetest.Open(t, pooler.URL()), storetest.Open(t, pooler.URL())
+	storetest.Lock(t, a, "x")
+	_, err := b.TryLockTimeout(t.Context(), "x", time.Second)
+	storetest.Is(t, err, anylock.ErrLocked)
+	storetest.Must(t, b.Close())
+	if n := operate(t, pooler.URL()).count("pg_listening_channels()"); n > 0 {
+		t.Errorf("another program's session listens on %d channels", n)
+	}
+}
+
+func TestAWaiterListensThroughASessionPooler(t *testing.T) {
+	t.Parallel()
+	pooler, server := startPooler(t, servers.Options{Settings: []string{"pool_mode = session"}})
+	a, b := storetest.Open(t, pooler.URL()), storetest.Open(t, pooler.URL())
+	held, waiter := storetest.Lock(t, a, "x"), storetest.Begin(t, b, "x")
+	operate(t, server.URL()).await(1, "pg_stat_activity WHERE query LIKE 'LISTEN %'")
+	storetest.Must(t, a.Unlock(t.Context(), held))
+	waiter()
+}

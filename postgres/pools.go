@@ -1,0 +1,173 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/anylock/anylock/internal/dial"
+	"github.com/anylock/anylock/internal/pace"
+)
+
+const (
+	// A client's own pool has room for maxCalls requests, and for renewals besides.
+	maxCalls    = 8
+	maxRenewals = 2
+	// maxBeside is the size of the pool that a client keeps beside the user's.
+	maxBeside = 4
+	// redialPause is the least time between tries at a server that refuses connections.
+	redialPause = 25 * time.Millisecond
+)
+
+// A priority says how much is lost if a request must wait for a connection.
+type priority int
+
+const (
+	ordinary  priority = iota
+	finishing          // a release or a result, which others are waiting for
+	renewal
+)
+
+// pools lends a client's connections, such that a renewal never waits behind other work.
+type pools struct {
+	own     *pgxpool.Pool
+	users   *pgxpool.Pool // nil unless the user gave one
+	calls   chan struct{} // a semaphore for the requests on own that are not renewals
+	sockets *dial.Group   // of own
+	timeout time.Duration
+	refusal atomic.Pointer[refusal] // nil if the last try to connect succeeded
+}
+
+// A refusal is a failure to connect.
+type refusal struct {
+	err     error
+	nextTry time.Time
+}
+
+// newPools takes over config. It connects only when a connection is needed.
+func newPools(config *pgxpool.Config, users *pgxpool.Pool, timeout time.Duration) (*pools, error) {
+	config.MinConns, config.MinIdleConns, config.MaxConns = 0, 0, maxCalls+maxRenewals
+	if users != nil {
+		config.MaxConns = maxBeside
+	}
+	// A request that finds its connection closed is repeated, so a ping would only cost time.
+	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+	config.ConnConfig.ConnectTimeout = timeout
+	config.ConnConfig.OnNotification = nil // a user's handler would take the listener's messages
+	// pgx spends up to 15 s saying goodbye to a server that is silent.
+	sockets := dial.New(config.ConnConfig.DialFunc)
+	config.ConnConfig.DialFunc = sockets.Dial
+	own, err := pgxpool.NewWithConfig(context.Background(), config)
+	return &pools{own: own, users: users, calls: make(chan struct{}, config.MaxConns-maxRenewals), sockets: sockets, timeout: timeout}, err
+}
+
+// open returns the number of connections.
+func (p *pools) open() (n int32) {
+	for _, pool := range []*pgxpool.Pool{p.own, p.users} {
+		if pool != nil {
+			stat := pool.Stat()
+			n += stat.IdleConns() + stat.AcquiredConns()
+		}
+	}
+	return n
+}
+
+// borrow leaves to the user's pool all that can wait for it, since the program's
+// transactions may keep its connections for any length of time.
+func (p *pools) borrow(ctx context.Context, urgency priority) (*loan, error) {
+	if err := p.awaitTurnToConnect(ctx); err != nil {
+		return nil, err
+	}
+	if p.users != nil && (urgency == ordinary || urgency == finishing && hasRoom(p.users)) {
+		return p.borrowFrom(ctx, p.users, func() {})
+	}
+	done := func() {}
+	if urgency != renewal {
+		select {
+		case p.calls <- struct{}{}:
+			done = func() { <-p.calls }
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	lent, err := p.borrowFrom(ctx, p.own, done)
+	if err != nil && p.users != nil && ctx.Err() == nil { // the server may allow no more connections
+		return p.borrowFrom(ctx, p.users, func() {})
+	}
+	return lent, err
+}
+
+// awaitTurnToConnect lets one request in each redialPause try a server that has refused, and
+// gives the others its error. The server starts a process for each try.
+func (p *pools) awaitTurnToConnect(ctx context.Context) error {
+	last := p.refusal.Load()
+	if last == nil || p.open() > 0 {
+		return nil
+	}
+	pace.Sleep(ctx, time.Until(last.nextTry), nil)
+	if p.refusal.CompareAndSwap(last, &refusal{last.err, time.Now().Add(redialPause)}) || p.refusal.Load() == nil {
+		return nil
+	}
+	return last.err
+}
+
+func hasRoom(pool *pgxpool.Pool) bool {
+	stat := pool.Stat()
+	return stat.AcquiredConns()+stat.ConstructingConns() < stat.MaxConns()
+}
+
+func (p *pools) borrowFrom(ctx context.Context, pool *pgxpool.Pool, done func()) (*loan, error) {
+	pooled, err := pool.Acquire(ctx)
+	if err != nil {
+		if done(); ctx.Err() == nil {
+			p.refusal.Store(&refusal{err, time.Now().Add(redialPause)})
+		}
+		return nil, err
+	}
+	p.refusal.Store(nil)
+	return &loan{p, pool, pooled, time.Now(), done}, nil
+}
+
+func (p *pools) close(ctx context.Context) {
+	defer context.AfterFunc(ctx, p.sockets.Close)()
+	defer p.sockets.Close()
+	p.own.Close()
+}
+
+// A loan is a connection that one request has to itself.
+type loan struct {
+	pools  *pools
+	from   *pgxpool.Pool
+	pooled *pgxpool.Conn
+	since  time.Time
+	done   func()
+}
+
+func (l *loan) Conn() *pgx.Conn { return l.pooled.Conn() }
+
+// giveBack ends the loan. With discard it closes the connection.
+func (l *loan) giveBack(ctx context.Context, discard bool) {
+	defer l.done()
+	broken := l.Conn().IsClosed()
+	if !broken && !discard {
+		l.pooled.Release()
+		return
+	}
+	// A route or a host that has died silently has taken the idle connections with it, and
+	// each would cost another request its whole timeout.
+	if broken && l.from == l.pools.own && errors.Is(ctx.Err(), context.DeadlineExceeded) && time.Since(l.since) > l.pools.timeout/2 {
+		l.from.Reset()
+	}
+	_ = l.Conn().Close(ctx)
+	select {
+	case <-l.Conn().PgConn().CleanupDone():
+		l.pooled.Release() // the pool drops a closed connection
+	default:
+		// The pool would keep its place taken until pgx had said goodbye.
+		l.pooled.Hijack()
+	}
+}

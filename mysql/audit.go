@@ -6,12 +6,12 @@ import (
 )
 
 func (c *conn) Residue(ctx context.Context) ([]string, error) {
-	return c.column(ctx, "SELECT resource FROM anylock_claims WHERE namespace = "+c.namespace+" AND resource > '' "+
-		"UNION ALL SELECT resource FROM anylock_results WHERE namespace = "+c.namespace)
+	return c.column(ctx, "SELECT resource FROM anylock_claims WHERE namespace = "+c.namespace+" AND resource > "+empty+
+		" UNION ALL SELECT resource FROM anylock_results WHERE namespace = "+c.namespace+allRows)
 }
 
 func (c *conn) Purge(ctx context.Context) error {
-	_, claims := c.exec(ctx, remove+"namespace = "+c.namespace)
-	_, results := c.exec(ctx, "DELETE FROM anylock_results WHERE namespace = "+c.namespace)
+	_, claims := c.write(ctx, deleteFrom("anylock_claims")+"namespace = "+c.namespace)
+	_, results := c.write(ctx, "DELETE FROM anylock_results WHERE namespace = "+c.namespace)
 	return errors.Join(claims, results)
 }

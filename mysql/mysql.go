@@ -10,6 +10,7 @@ import (
 	"database/sql"
 	_ "embed" // for the schema
 	"errors"
+	"maps"
 	"strings"
 	"time"
 
@@ -30,7 +31,8 @@ func init() {
 
 // New returns a backend over a pool of go-sql-driver/mysql connections. They must
 // all go to the primary, have a default database, and commit each statement by
-// themselves. anylock never closes the pool.
+// themselves. anylock never closes the pool. If the pool is limited to two or more
+// connections, anylock keeps one of them while it holds or waits for a lock.
 func New(db *sql.DB) backend.Backend {
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 		if db == nil {
@@ -53,15 +55,15 @@ func open(u backend.URL) (backend.Backend, error) {
 		config.Net, config.Addr, config.DBName = "tcp", u.Hosts[0], database
 		config.User, config.Passwd, config.TLS = u.User, u.Password, u.TLS.Clone()
 		config.Logger, config.Timeout = &mysql.NopLogger{}, s.Timeout
-		config.RejectReadOnly = true  // drops connections to a primary that has been demoted
 		config.MultiStatements = true // for an acquire in one round trip
 		config.Params = map[string]string{"autocommit": "1"}
+		maps.Copy(config.Params, shortWaits)
 		connector, err := mysql.NewConnector(config)
 		if err != nil {
 			return nil, err
 		}
 		db := sql.OpenDB(connector)
-		db.SetMaxOpenConns(32)
+		db.SetMaxOpenConns(maxRequests)
 		db.SetMaxIdleConns(4)
 		db.SetConnMaxIdleTime(time.Minute)
 		return connect(db, true, s), nil

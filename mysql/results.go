@@ -2,26 +2,49 @@ package mysql
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"time"
 
 	"github.com/anylock/anylock/backend"
 )
 
-func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
+func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (held bool, err error) {
 	defer c.sweeper.Within(keep + time.Second)
-	// LOCK IN SHARE MODE keeps the claim there until the commit.
-	changed, err := c.exec(ctx, fmt.Sprintf("REPLACE INTO anylock_results (namespace, resource, expires_us, result) "+
-		"SELECT namespace, resource, %s + %d, %s FROM anylock_claims WHERE %s LOCK IN SHARE MODE",
-		now, keep.Microseconds(), literal(result), c.held(cl)))
-	return changed > 0, err
+	err = c.do(ctx, c.others, func(s *session) error {
+		if err := s.beforeWrite(ctx); err != nil {
+			return err
+		}
+		// LOCK IN SHARE MODE keeps the claim there until the commit.
+		changed, err := s.exec(ctx, fmt.Sprintf("REPLACE INTO anylock_results (namespace, resource, expires_us, result) "+
+			"SELECT namespace, resource, %s + %d, %s FROM anylock_claims WHERE %s AND %s LOCK IN SHARE MODE",
+			now, keep.Microseconds(), literal(result), c.heldRowOf(cl), s.server.writeGuard))
+		if held = changed > 0; err == nil && !held {
+			err = s.checkGuard(ctx)
+		}
+		return err
+	})
+	return held, err
 }
 
+// causalReads make a Galera node catch up with the others before it answers a SELECT.
+var causalReads = map[string]string{"wsrep_sync_wait": "1"}
+
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	results, err := c.column(ctx, "SELECT result FROM anylock_results WHERE namespace = "+c.namespace+
-		" AND resource = "+literal(name)+" AND expires_us > "+now)
-	if len(results) == 0 {
+	var result sql.Null[[]byte]
+	err := c.do(ctx, c.others, func(s *session) error {
+		// The query always has a row, so a miss reaches the guard with no second round trip.
+		recall := func() error {
+			return s.conn.QueryRowContext(ctx, "SELECT (SELECT result FROM anylock_results WHERE "+c.rowsNamed(name)+
+				" AND "+live+s.server.readCommitted+") FROM DUAL WHERE "+s.server.readGuard+allRows).Scan(&result)
+		}
+		if s.server.galera {
+			return s.with(ctx, causalReads, recall)
+		}
+		return recall()
+	})
+	if err != nil {
 		return nil, false, err
 	}
-	return []byte(results[0]), err == nil, err
+	return result.V, result.Valid, nil
 }

@@ -1,22 +1,28 @@
 package mysql
 
 import (
-	"context"
-	"database/sql"
 	"encoding/hex"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/go-sql-driver/mysql"
-
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/pace"
 )
 
-// now is the server's time when a statement began, whatever its time zone.
+// now is the server's time when a statement began, whatever its time zone. The rows that
+// a statement reads are newer than that, so a stall never makes a claim look expired.
 const now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+
+// The conditions on a row's expiry.
+const (
+	live    = "expires_us > " + now
+	expired = "expires_us <= " + now
+)
+
+// empty is the empty string. MariaDB has an SQL mode that reads a pair of quotes as NULL.
+const empty = "x''"
+
+// allRows overrides sql_select_limit, which would hide the claims beyond it.
+const allRows = " LIMIT 9223372036854775807"
 
 // literal writes bytes as a hexadecimal literal, which no character set or SQL mode
 // can read as anything else. Placeholders would cost two more round trips.
@@ -30,93 +36,36 @@ func list[T any](items []T, separator string, each func(*T) string) string {
 	return strings.Join(texts, separator)
 }
 
+// rowsNamed is the condition that picks the rows of names.
+func (c *conn) rowsNamed(names ...string) string {
+	return "namespace = " + c.namespace + " AND resource IN (" + list(names, ", ", func(name *string) string { return literal(*name) }) + ")"
+}
+
 // rowsOf is the condition that picks claims by their primary key.
 func (c *conn) rowsOf(claims ...backend.Claim) string {
+	return "namespace = " + c.namespace + " AND (" + list(claims, " OR ", key) + ")"
+}
+
+// liveRowsOf is rowsOf, less the claims that have expired or whose Seq is not their row's.
+func (c *conn) liveRowsOf(claims ...backend.Claim) string {
 	return "namespace = " + c.namespace + " AND (" + list(claims, " OR ", func(cl *backend.Claim) string {
-		return "resource = " + literal(cl.Name) + " AND claim = " + literal(cl.ID)
-	}) + ")"
-}
-
-const (
-	errNoTable   = 1146
-	errDeadlock  = 1213
-	errLockWait  = 1205
-	errRowChange = 1020 // MariaDB's snapshot isolation
-)
-
-func is(err error, numbers ...uint16) bool {
-	var e *mysql.MySQLError
-	return errors.As(err, &e) && slices.Contains(numbers, e.Number)
-}
-
-func (*conn) Classify(err error) error {
-	switch {
-	case is(err, 1044, 1045, 1130, 1142, 1143, 1227, 1698, 1820, 1862, 3118, 3159, 4151):
-		return backend.ErrDenied
-	case is(err, 1046, 1049, 1054, 1064, 1690), errors.Is(err, mysql.ErrNoTLS):
-		return backend.ErrInvalid // no such database, another schema, or a counter that is full
-	}
-	return backend.ErrUnavailable
-}
-
-// retry repeats a statement that the server has rolled back or had no table for.
-func (c *conn) retry(ctx context.Context, statement func() error) error {
-	for failures := 0; ; failures++ {
-		switch err := statement(); {
-		case is(err, errNoTable) && failures == 0:
-			if err := c.createTables(ctx); err != nil {
-				return err
-			}
-		case !is(err, errDeadlock, errLockWait, errRowChange) || ctx.Err() != nil:
-			return err
-		case failures > 1:
-			pace.Sleep(ctx, pace.Backoff(failures/2), nil)
+		if cl.Seq == 0 {
+			return key(cl)
 		}
-	}
+		return fmt.Sprintf("%s AND seq = %d", key(cl), cl.Seq)
+	}) + ") AND " + live
 }
 
-func (c *conn) createTables(ctx context.Context) error {
-	for statement := range strings.SplitSeq(strings.TrimSpace(schema), ";\n") {
-		if _, err := c.db.ExecContext(ctx, statement); err != nil {
-			return fmt.Errorf("making the tables, which \"anylock schema\" prints: %w", err)
-		}
-	}
-	return nil
+// heldRowOf picks a claim's row if that is live and has the claim's Seq.
+func (c *conn) heldRowOf(cl backend.Claim) string {
+	return fmt.Sprintf("%s AND seq = %d AND %s", c.rowsOf(cl), cl.Seq, live)
 }
 
-// exec returns the number of rows that a statement changed.
-func (c *conn) exec(ctx context.Context, statement string) (changed int64, err error) {
-	err = c.retry(ctx, func() error {
-		result, err := c.db.ExecContext(ctx, statement)
-		if err == nil {
-			changed, err = result.RowsAffected()
-		}
-		return err
-	})
-	return changed, err
+func key(cl *backend.Claim) string {
+	return "resource = " + literal(cl.Name) + " AND claim = " + literal(cl.ID)
 }
 
-func (c *conn) query(ctx context.Context, statement string, row func(*sql.Rows) error) error {
-	return c.retry(ctx, func() error {
-		rows, err := c.db.QueryContext(ctx, statement)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = rows.Close() }()
-		for rows.Next() {
-			if err := row(rows); err != nil {
-				return err
-			}
-		}
-		return rows.Err()
-	})
-}
-
-// column returns the one column of a query's rows.
-func (c *conn) column(ctx context.Context, statement string) (values []string, err error) {
-	err = c.query(ctx, statement, func(rows *sql.Rows) error {
-		values = append(values, "")
-		return rows.Scan(&values[len(values)-1])
-	})
-	return values, err
+// deleteFrom starts a DELETE that locks only the rows that it names.
+func deleteFrom(table string) string {
+	return "DELETE " + table + " FROM " + table + " FORCE INDEX (PRIMARY) WHERE "
 }

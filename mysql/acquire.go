@@ -1,0 +1,124 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/queue"
+)
+
+// stripes is the number of counters in a namespace. It is part of the layout.
+const stripes = 8
+
+const insertClaims = "INSERT INTO anylock_claims " +
+	"(seq, namespace, resource, claim, max_holders, expires_us, ttl_us, since_us, holds, owner, value) "
+
+// Acquire inserts each claim in the statement that raises its counter, whose row stays
+// locked until the commit. So claims on a name become visible in the order of their
+// seq. The clock keeps seq rising if a failover or a restore takes a counter back.
+func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	c.sweeper.Start()
+	c.reserve.add(c.pool, claims)
+	var found queues
+	err := c.do(ctx, c.acquires, func(s *session) (err error) {
+		if err := s.beforeWrite(ctx); err != nil {
+			return err
+		}
+		inserts, first := c.inserts(s.server, claims), ""
+		if c.owned() {
+			inserts, first = nil, strings.Join(inserts, "; ")+"; "
+		}
+		for _, insert := range inserts {
+			if _, err := s.exec(ctx, insert); err != nil {
+				return err
+			}
+		}
+		found, err = c.readQueues(ctx, s, first, queue.Names(claims), false)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return c.reportStandings(ctx, found, claims, func(i int, s backend.Standing, err error) {
+		if s.State == backend.Absent && err == nil { // its row is there, and must not stay
+			err = fmt.Errorf("the insert took longer than the TTL of %v", claims[i].TTL)
+		}
+		report(i, s, err)
+	})
+}
+
+// A stripe is a counter, and the claims that take their seq from it.
+type stripe struct {
+	counter string // the value in the column claim
+	claims  []*backend.Claim
+}
+
+// byStripe returns the stripes in the one order in which all clients lock them.
+func byStripe(claims []backend.Claim) []stripe {
+	all := make([]stripe, stripes)
+	for i := range claims {
+		n := crc32.ChecksumIEEE([]byte(claims[i].Name)) % stripes
+		all[n] = stripe{fmt.Sprintf("'%d'", n), append(all[n].claims, &claims[i])}
+	}
+	return slices.DeleteFunc(all, func(s stripe) bool { return s.claims == nil })
+}
+
+// inserts returns the statements that queue claims. A claim that an earlier attempt
+// inserted keeps its seq.
+func (c *conn) inserts(sv *server, claims []backend.Claim) []string {
+	if sv.chainsInsertID {
+		return []string{c.insertByInsertID(sv, byStripe(claims))}
+	}
+	return c.insertByJoin(sv, byStripe(claims))
+}
+
+// insertByInsertID passes each counter's new value to the rows after it in LAST_INSERT_ID.
+func (c *conn) insertByInsertID(sv *server, all []stripe) string {
+	var rows []string
+	clock := now + " * " + sv.writeGuard
+	for _, s := range all {
+		rows = append(rows, "(LAST_INSERT_ID("+clock+"), "+c.counterColumns(s)+")")
+		for _, cl := range s.claims {
+			rows = append(rows, "(LAST_INSERT_ID(), "+c.claimColumns(cl)+")")
+		}
+		clock = now // one guard is enough
+	}
+	return insertClaims + "VALUES " + strings.Join(rows, ", ") +
+		" ON DUPLICATE KEY UPDATE seq = IF(resource = " + empty + ", LAST_INSERT_ID(GREATEST(seq + 1, " + now + ")), seq)"
+}
+
+// insertByJoin makes the counters that are missing, and then joins each new row with its
+// counter. That takes the server longer.
+func (c *conn) insertByJoin(sv *server, all []stripe) []string {
+	counters := list(all, ", ", func(s *stripe) string { return "(" + sv.writeGuard + ", " + c.counterColumns(*s) + ")" })
+	var rows []string
+	for _, s := range all {
+		rows = append(rows, "SELECT "+s.counter+", "+c.counterColumns(s))
+		for _, cl := range s.claims {
+			rows = append(rows, "SELECT "+s.counter+", "+c.claimColumns(cl))
+		}
+	}
+	// A first SELECT that has no rows names the columns.
+	const header = "SELECT '0' stripe, x'' ns, x'' res, x'' id, 0 lim, 0 expiry, 0 ttl, 0 since, 0 held, x'' own, x'' val FROM DUAL WHERE FALSE UNION ALL "
+	return []string{
+		insertClaims + "VALUES " + counters + " ON DUPLICATE KEY UPDATE seq = seq",
+		insertClaims + "SELECT GREATEST(counter.seq + 1, " + now + "), ns, res, id, lim, expiry, ttl, since, held, own, val " +
+			"FROM (" + header + strings.Join(rows, " UNION ALL ") + ") fresh STRAIGHT_JOIN anylock_claims counter " +
+			"ON counter.namespace = " + c.namespace + " AND counter.resource = " + empty + " AND counter.claim = stripe " +
+			"WHERE " + sv.writeGuard + " FOR UPDATE ON DUPLICATE KEY UPDATE " +
+			"seq = IF(anylock_claims.resource = " + empty + ", GREATEST(anylock_claims.seq + 1, " + now + "), anylock_claims.seq)",
+	}
+}
+
+func (c *conn) counterColumns(s stripe) string {
+	return fmt.Sprintf("%s, %s, %s, 0, 0, 0, 0, 0, %[2]s, %[2]s", c.namespace, empty, s.counter)
+}
+
+func (c *conn) claimColumns(cl *backend.Claim) string {
+	return fmt.Sprintf("%s, %s, %s, %d, %s + %[6]d, %[6]d, %d, %d, %s, %s", c.namespace, literal(cl.Name), literal(cl.ID),
+		cl.Limit, now, cl.TTL.Microseconds(), cl.Since.UnixMicro(), cl.Holds, literal(cl.Owner), literal(cl.Value))
+}

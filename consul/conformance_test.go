@@ -22,6 +22,7 @@ func TestConformance(t *testing.T) {
 			storetest.Pause("servers paused", s, all), storetest.Kill("servers killed", s, all), storetest.Restart(s),
 			agentRestart, storetest.Available(storetest.Kill("agent killed", s, storetest.Nodes(agent))))...)
 		store.Lateness = 2 * time.Second // Consul waits for twice the TTL
+		store.Capacity = 10_000
 		return store
 	})
 }

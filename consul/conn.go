@@ -22,6 +22,7 @@ type conn struct {
 	pool       *sessions.Pool
 	watches    *semaphore.Weighted
 	contention contention
+	renewals   renewals
 	minTTL     atomic.Int64 // the server's, once it has said
 	noURLs     atomic.Bool  // the namespace's keys can be read only by transactions
 	sweeper    pace.Chore
@@ -59,10 +60,6 @@ func (c *conn) Ping(ctx context.Context) error {
 }
 
 func writing(ctx context.Context) *api.WriteOptions { return (&api.WriteOptions{}).WithContext(ctx) }
-
-func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	return c.pool.Renew(ctx, claims, report)
-}
 
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	return c.pool.Release(ctx, claims, report)

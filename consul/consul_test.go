@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -221,6 +222,32 @@ func TestOneServer(t *testing.T) {
 		once(t, c, "other", keep, func() {}) // so that the first sweep is not the slow request
 		once(t, c, "k", keep, func() { slow.Store(true) })
 		once(t, c, "k", keep, func() { t.Error("the function ran again") })
+	})
+	run("repeats of a large renewal do not pile up on slow servers", func(t *testing.T) {
+		var slow atomic.Bool
+		var server sync.Mutex
+		c := storetest.Open(t, through(t, s, func(_ http.ResponseWriter, r *http.Request) bool {
+			if slow.Load() && r.URL.Path == "/v1/txn" { // the 8 of one renewal take a fifth of the TTL
+				server.Lock()
+				defer server.Unlock()
+				time.Sleep(160 * time.Millisecond)
+			}
+			return false
+		})+"?ttl=6")
+		defer c.Close()
+		var takers []func() *anylock.Lease
+		for i := range 512 {
+			takers = append(takers, storetest.Begin(t, c, strconv.Itoa(i)))
+		}
+		for _, taken := range takers {
+			taken()
+		}
+		slow.Store(true)
+		defer slow.Store(false)
+		time.Sleep(8 * time.Second)
+		for _, taken := range takers {
+			storetest.Must(t, taken().Err())
+		}
 	})
 	run("a proxy's demand for a password is a denial", func(t *testing.T) {
 		storetest.Refused(t, through(t, s, func(w http.ResponseWriter, _ *http.Request) bool {

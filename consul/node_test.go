@@ -131,17 +131,23 @@ func TestWithoutTheSharedNode(t *testing.T) {
 			})
 		})
 		firstRun := <-running
+		successors.Go(func() {
+			_, _, err := b.Once(ctx, "k", time.Hour, func(context.Context) ([]byte, error) {
+				if firstRun.Err() == nil {
+					return nil, errors.New("the function of Once ran beside its first run")
+				}
+				return nil, nil
+			})
+			if err != nil {
+				t.Error(err)
+			}
+		})
 		storetest.Lock(t, a, "idle")
 		storetest.Lock(t, a, "idle-shared", anylock.Shared())
 		_, err := raw.KV().Put(&api.KVPair{Key: "anylock/idle/note", Value: []byte("not a claim")}, nil)
 		storetest.Must(t, err)
 
 		storetest.Must(t, s.Agents[0].Stop(ctx))
-		once(t, b, "k", time.Hour, func() {
-			if firstRun.Err() == nil {
-				t.Error("Once ran beside its first run")
-			}
-		})
 		successors.Wait()
 	})
 	t.Run("a later client removes what is left on idle names", func(t *testing.T) {

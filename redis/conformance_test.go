@@ -3,6 +3,7 @@ package redis_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,24 +18,37 @@ import (
 
 func init() { logging.Disable() }
 
+func store(t *testing.T, name string, s *servers.Store, faults ...conformance.Fault) conformance.Store {
+	store := storetest.Store(name, s, slices.Concat(faults, storetest.RedisRefusals(t, s), []conformance.Fault{storetest.Restart(s)})...)
+	store.Capacity = 100_000
+	return store
+}
+
 func single(name string, kind servers.Kind) func(*testing.T) conformance.Store {
 	return func(t *testing.T) conformance.Store {
-		s := servers.Need(t, kind, servers.Options{Durable: true})
-		faults := append(storetest.Outages(s), storetest.Wipe("server restarted empty", s, storetest.Nodes(s.Nodes...)))
-		return storetest.Store(name, s, faults...)
+		s := servers.Need(t, kind, servers.Options{})
+		server := storetest.Nodes(s.Nodes...)
+		return store(t, name, s,
+			storetest.Pause("server paused", s, server),
+			storetest.Forgets(storetest.Kill("server killed", s, server)), // by default it has only a snapshot
+			storetest.Wipe("server restarted empty", s, server))
 	}
 }
 
 func TestConformance(t *testing.T)       { conformance.Run(t, single("Redis", servers.Redis)) }
 func TestConformanceValkey(t *testing.T) { conformance.Run(t, single("Valkey", servers.Valkey)) }
 
-// failovers may lose a grant, since replication is asynchronous.
+// failovers may lose a grant unless they are planned, since replication is asynchronous.
 func failovers(s *servers.Store, primary storetest.Pick) []conformance.Fault {
 	faults := []conformance.Fault{storetest.Kill("leader killed", s, primary), storetest.Pause("leader paused", s, primary)}
 	for i := range faults {
 		faults[i].Available, faults[i].Forgets = true, true
 	}
-	return faults
+	return append(faults, conformance.Fault{Name: "switchover", Planned: true, Available: true, Heal: s.Settle,
+		Inject: func(ctx context.Context) error {
+			_, err := s.SwitchOver(ctx)
+			return err
+		}})
 }
 
 func TestConformanceSentinel(t *testing.T) {
@@ -43,14 +57,14 @@ func TestConformanceSentinel(t *testing.T) {
 		lagging := storetest.Available(storetest.Kill("leader killed with replicas behind", s, storetest.Leader(s)))
 		lagging.Forgets = true
 		lagging.Prepare = func(ctx context.Context) error { return stallReplication(ctx, s) }
-		return storetest.Store("Redis Sentinel", s, append(failovers(s, storetest.Leader(s)), lagging)...)
+		return store(t, "Redis Sentinel", s, append(failovers(s, storetest.Leader(s)), lagging)...)
 	})
 }
 
 func TestConformanceCluster(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
 		s := servers.Need(t, servers.RedisCluster, servers.Options{Nodes: 6})
-		return storetest.Store("Redis Cluster", s, failovers(s, fullestPrimary(s))...)
+		return store(t, "Redis Cluster", s, failovers(s, fullestPrimary(s))...)
 	})
 }
 

@@ -13,15 +13,25 @@ import (
 
 func init() { logging.Disable() }
 
-func TestConformance(t *testing.T) {
-	conformance.Run(t, func(t *testing.T) conformance.Store {
-		s := servers.Need(t, servers.RedLock, servers.Options{Nodes: 5, Durable: true})
+// store has five servers. Unless they log each write, those that are killed forget their votes.
+func store(name string, durable bool) func(*testing.T) conformance.Store {
+	return func(t *testing.T) conformance.Store {
+		s := servers.Need(t, servers.RedLock, servers.Options{Nodes: 5, Durable: durable})
 		two, three := storetest.Nodes(s.Nodes[:2]...), storetest.Nodes(s.Nodes[2:]...)
-		return storetest.Store("RedLock", s,
-			storetest.Available(storetest.Kill("minority killed", s, two)),
-			storetest.Available(storetest.Pause("minority paused", s, two)),
-			storetest.Kill("server restarted", s, three),
-			storetest.Pause("server paused", s, three),
-			storetest.Wipe("server restarted empty", s, three))
-	})
+		faults := []conformance.Fault{storetest.Available(storetest.Kill("minority killed", s, two)), storetest.Kill("server killed", s, three)}
+		if !durable {
+			faults = append(storetest.RedisRefusals(t, s),
+				storetest.Forgets(faults[0]), storetest.Forgets(faults[1]),
+				storetest.Available(storetest.Pause("minority paused", s, two)),
+				storetest.Pause("server paused", s, three),
+				storetest.Restart(s),
+				storetest.Wipe("server restarted empty", s, three))
+		}
+		store := storetest.Store(name, s, faults...)
+		store.Capacity = 100_000
+		return store
+	}
 }
+
+func TestConformance(t *testing.T)        { conformance.Run(t, store("RedLock", false)) }
+func TestConformanceDurable(t *testing.T) { conformance.Run(t, store("RedLock, logged", true)) }

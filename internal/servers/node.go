@@ -82,11 +82,16 @@ func (n *Node) Kill() error {
 	return nil
 }
 
-// Stop shuts the server down as a service manager would, and returns when it is gone.
+// Stop shuts the server down as an operator would, and returns when it is gone.
 func (n *Node) Stop(ctx context.Context) error {
 	current, err := n.current()
 	if err != nil {
 		return err
+	}
+	if drain := n.store.recipe.drain; drain != nil {
+		if err := drain(ctx, n); err != nil {
+			return fmt.Errorf("drain %s: %w", n.name, err)
+		}
 	}
 	if err := current.signal(cmp.Or(n.spec.stopSignal, syscall.SIGTERM)); err != nil {
 		return fmt.Errorf("stop %s: %w", n.name, err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -59,11 +60,7 @@ func redisSpec(n *Node, config []string, flags ...string) spec {
 
 func redisDataConfig(n *Node) []string {
 	s := n.store
-	config := []string{
-		`save ""`,
-		"repl-diskless-sync-delay 0",
-		"repl-diskless-load swapdb", // or a replica keeps a snapshot over a restart
-	}
+	config := append([]string{"repl-diskless-sync-delay 0"}, s.options.Settings...)
 	if s.options.Durable {
 		config = append(config, "appendonly yes", "appendfsync always")
 	}
@@ -80,17 +77,37 @@ func awaitReplica(ctx context.Context, n *Node) error {
 	})
 }
 
-// redis sends an inline command. It does without go-redis, which would log
-// each failed probe and retry behind our back.
+// drainRedis hands a primary's role to a replica.
+func drainRedis(ctx context.Context, n *Node) error {
+	s := n.store
+	if !slices.Contains(s.Nodes, n) || n.redis(ctx, "INFO replication").has("role:master") != nil {
+		return nil
+	}
+	if err := s.recipe.switchOver(ctx, n, s.replicaOf(n)); err != nil {
+		return err
+	}
+	return s.Settle(ctx)
+}
+
+// Redis sends an inline command to each running node of a store of Redis servers.
+func (s *Store) Redis(ctx context.Context, command string) (err error) {
+	for _, n := range running(s.Nodes) {
+		err = errors.Join(err, n.redis(ctx, "%s", command).err)
+	}
+	return err
+}
+
+// redis sends inline commands, one to a line, and returns the last reply. It does
+// without go-redis, which would log each failed probe and retry behind our back.
 func (n *Node) redis(ctx context.Context, format string, args ...any) reply {
 	conn, err := n.dial(ctx)
 	if err != nil {
 		return reply{err: err}
 	}
 	defer conn.Close()
-	commands := []string{fmt.Sprintf(format, args...)}
+	commands := strings.Split(fmt.Sprintf(format, args...), "\n")
 	if s := n.store; s.options.Auth {
-		commands = []string{"AUTH " + s.User + " " + s.Password, commands[0]}
+		commands = append([]string{"AUTH " + s.User + " " + s.Password}, commands...)
 	}
 	if _, err := io.WriteString(conn, lines(commands...)); err != nil {
 		return reply{err: err}

@@ -13,7 +13,8 @@ const (
 	clusterSlots     = 16384
 )
 
-var clusterRecipe = recipe{software: redisSoftware, sizes: []int{3, 6}, start: startCluster, leads: clusterLeads}
+var clusterRecipe = recipe{software: redisSoftware, sizes: []int{3, 6}, start: startCluster, leads: clusterLeads,
+	settled: clusterSettled, switchOver: clusterSwitchOver, drain: drainRedis}
 
 // startCluster splits the slots evenly among the first three nodes. Any other
 // node i is the replica of node i-3.
@@ -26,8 +27,7 @@ func startCluster(ctx context.Context, s *Store) error {
 			"cluster-enabled yes",
 			fmt.Sprintf("cluster-port %d", busPorts[i]),
 			fmt.Sprintf("cluster-config-file %q", n.path("nodes.conf")),
-			"cluster-node-timeout 1000",
-			"cluster-replica-validity-factor 0", // a replica may always take over
+			"cluster-node-timeout 2000",
 		))
 	}
 	if err := launch(ctx, s.Nodes); err != nil {
@@ -53,11 +53,6 @@ func startCluster(ctx context.Context, s *Store) error {
 			return err
 		}
 	}
-	for _, n := range s.Nodes {
-		if err := n.await(ctx, func(ctx context.Context) error { return clusterFormed(ctx, n) }); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
@@ -76,13 +71,37 @@ func replicate(ctx context.Context, replica, primary *Node) error {
 	return awaitReplica(ctx, replica)
 }
 
-// clusterFormed checks that the node knows every slot's owner and every replica.
-func clusterFormed(ctx context.Context, n *Node) error {
-	nodes := n.redis(ctx, "CLUSTER NODES")
-	if strings.Count(nodes.text, "slave ") != len(n.store.Nodes)-clusterPrimaries {
-		return errors.Join(errors.New("it does not know every replica"), nodes.err)
+var clusterPrimary = regexp.MustCompile(`(?m)^(\w+) \S+ \S*master .* connected \d`)
+
+// clusterSettled checks that all nodes agree on the primaries, suspect no node, and
+// replicate if they are replicas.
+func clusterSettled(ctx context.Context, s *Store) error {
+	primaries := map[string]bool{}
+	for _, n := range s.Nodes {
+		nodes := n.redis(ctx, "CLUSTER NODES")
+		for _, match := range clusterPrimary.FindAllStringSubmatch(nodes.text, -1) {
+			primaries[match[1]] = true
+		}
+		if len(primaries) != clusterPrimaries || strings.Contains(nodes.text, "fail") ||
+			strings.Count(nodes.text, "slave ") != len(s.Nodes)-clusterPrimaries {
+			return errors.Join(fmt.Errorf("%s sees the cluster as:\n%s", n.name, nodes.text), nodes.err)
+		}
+		if strings.Contains(n.redis(ctx, "INFO replication").text, "master_link_status:down") {
+			return fmt.Errorf("%s does not replicate", n.name)
+		}
+		if err := n.redis(ctx, "CLUSTER INFO").has("cluster_state:ok"); err != nil {
+			return err
+		}
 	}
-	return n.redis(ctx, "CLUSTER INFO").has("cluster_state:ok")
+	return nil
+}
+
+// clusterSwitchOver loses nothing, since the primary stops taking writes until the replica has them all.
+func clusterSwitchOver(ctx context.Context, primary, replica *Node) error {
+	if err := replica.redis(ctx, "CLUSTER FAILOVER").err; err != nil {
+		return err
+	}
+	return awaitReplica(ctx, primary)
 }
 
 var ownsSlotZero = regexp.MustCompile(`(?m)myself,master .* connected 0\b`)

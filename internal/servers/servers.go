@@ -99,6 +99,8 @@ type recipe struct {
 	// switchOver makes a replica the primary, and loses no write. It leaves the old
 	// primary running as a replica.
 	switchOver func(ctx context.Context, primary, replica *Node) error
+	// drain is what an operator does to a node before shutting it down.
+	drain func(context.Context, *Node) error
 }
 
 var recipes = map[Kind]recipe{

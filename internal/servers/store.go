@@ -205,12 +205,20 @@ func (s *Store) SwitchOver(ctx context.Context) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	// On Redis Cluster too, a node's replica is half the list away.
-	replica := s.Nodes[(slices.Index(s.Nodes, primary)+len(s.Nodes)/2)%len(s.Nodes)]
+	replica := s.replicaOf(primary)
 	if err := s.recipe.switchOver(ctx, primary, replica); err != nil {
 		return nil, fmt.Errorf("switch from %s to %s: %w", primary.name, replica.name, err)
 	}
+	if s.Kind == RedisSentinel { // the sentinels choose the replica
+		return s.Leader(ctx)
+	}
 	return replica, nil
+}
+
+// replicaOf returns the other node of a pair, which on Redis Cluster too is half the
+// list away.
+func (s *Store) replicaOf(n *Node) *Node {
+	return s.Nodes[(slices.Index(s.Nodes, n)+len(s.Nodes)/2)%len(s.Nodes)]
 }
 
 // Close kills every node and removes the store's files.

@@ -69,14 +69,18 @@ func Kill(name string, s *servers.Store, pick Pick) conformance.Fault {
 
 // Wipe kills nodes, and restarts them empty.
 func Wipe(name string, s *servers.Store, pick Pick) conformance.Fault {
-	f := fault(name, s, pick, func(n *servers.Node) error { return errors.Join(n.Kill(), n.Wipe()) }, (*servers.Node).Restart)
-	f.Forgets = true
-	return f
+	return Forgets(fault(name, s, pick, func(n *servers.Node) error { return errors.Join(n.Kill(), n.Wipe()) }, (*servers.Node).Restart))
 }
 
 // Available marks a fault that the store serves through.
 func Available(f conformance.Fault) conformance.Fault {
 	f.Available = true
+	return f
+}
+
+// Forgets marks a fault in which the store may forget a grant.
+func Forgets(f conformance.Fault) conformance.Fault {
+	f.Forgets = true
 	return f
 }
 

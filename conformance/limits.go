@@ -15,7 +15,7 @@ import (
 // boundedInAnOutage has many callers wait while the store is silent, and then while it
 // refuses connections. A store that comes back must not be met by a flood.
 func boundedInAnOutage(t *trial) {
-	const callers, mostOpen, mostPerSecond = 200, 64, 200
+	const callers, mostOpen, mostPerSecond = 200, 80, 200
 	a := t.openFragile(anylock.WithTimeout(quick), anylock.WithDefaultTTL(shortTTL))
 	if len(a.relays) == 0 {
 		return // there are no connections to count

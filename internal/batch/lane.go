@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/pace"
 )
 
 // Max is the most requests in one batch.
@@ -19,6 +20,10 @@ const Max = 64
 // fourfold with more in flight: a hung connection delays little, and a store that is
 // slow is not flooded.
 const patience = 50 * time.Millisecond
+
+// rest is the least time from a batch that fails as a whole to the next. A store that
+// refuses connections fails each at once, and many callers' retries would flood it.
+const rest = 20 * time.Millisecond
 
 // linger is the least time for which an idle goroutine waits for another batch.
 const linger = 50 * time.Millisecond
@@ -47,7 +52,7 @@ type Lane[Q, R any] struct {
 	overtake *time.Timer   // set while blocked and the queue is not empty
 	idle     chan struct{} // to a goroutine that lingers
 	called   bool          // a goroutine is on its way to take the next batch
-	crowded  int           // counts down from the last batch of several
+	crowded  int           // counts down from the last batch that had several requests, or failed
 }
 
 // An Op is a request and, once it is done, its result.
@@ -96,10 +101,13 @@ func (l *Lane[Q, R]) Run(op *Op[Q, R], deadline time.Time) {
 	ops, n := l.take()
 	l.mu.Unlock()
 
-	l.send(ops, deadline)
+	failed := l.send(ops, deadline)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if failed { // the next goes to drain, where a rest holds up no caller
+		l.crowded = max(l.crowded, 1)
+	}
 	l.landed(n)
 	l.advance()
 }
@@ -161,8 +169,14 @@ func (l *Lane[Q, R]) drain() {
 		l.called = false
 		ops, n := l.take()
 		l.mu.Unlock()
-		l.send(ops, time.Now().Add(l.Timeout))
-		l.mu.Lock()
+		sent := time.Now()
+		failed := l.send(ops, sent.Add(l.Timeout))
+		if failed {
+			pace.Sleep(l.Context, rest-time.Since(sent), nil)
+		}
+		if l.mu.Lock(); failed {
+			l.crowded = max(l.crowded, 1)
+		}
 		if l.landed(n); l.called || l.blocked || len(l.queue) == 0 {
 			return
 		}
@@ -219,9 +233,10 @@ func (l *Lane[Q, R]) unblock(n uint64) {
 	}
 }
 
-func (l *Lane[Q, R]) send(ops []*Op[Q, R], deadline time.Time) {
+// send says whether every request failed.
+func (l *Lane[Q, R]) send(ops []*Op[Q, R], deadline time.Time) (failed bool) {
 	if len(ops) == 0 {
-		return
+		return false
 	}
 	requests := make([]Q, len(ops))
 	for i, op := range ops {
@@ -229,9 +244,14 @@ func (l *Lane[Q, R]) send(ops []*Op[Q, R], deadline time.Time) {
 	}
 	ctx, cancel := context.WithDeadline(l.Context, deadline)
 	defer cancel()
+	var served atomic.Bool
 	err := ctx.Err()
 	if err == nil {
-		err = l.Send(ctx, requests, func(i int, result R, err error) { ops[i].finish(result, err) })
+		err = l.Send(ctx, requests, func(i int, result R, err error) {
+			if ops[i].finish(result, err); err == nil {
+				served.Store(true)
+			}
+		})
 	}
 	if err == nil {
 		err = errUnreported
@@ -240,4 +260,5 @@ func (l *Lane[Q, R]) send(ops []*Op[Q, R], deadline time.Time) {
 	for _, op := range ops {
 		op.finish(none, err)
 	}
+	return !served.Load()
 }

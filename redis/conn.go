@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,6 +19,7 @@ type conn struct {
 	server   redisq.Server
 	cluster  *redis.ClusterClient // nil for one server
 	inbox    *inbox.Inbox
+	gates    sync.Map // of redisq.Gate, by the server's address
 	replicas int
 	owned    bool
 }
@@ -55,7 +57,19 @@ func (c *conn) Ping(ctx context.Context) error {
 	if c.cluster == nil && (redis.HasErrorPrefix(err, "MOVED") || redis.HasErrorPrefix(err, "CROSSSLOT")) {
 		return fmt.Errorf("%w: the server is part of a cluster; use redis+cluster://", backend.ErrInvalid)
 	}
+	if err == nil && c.cluster == nil && c.server.Identify(ctx).WritableReplica {
+		return fmt.Errorf("%w: the server is a replica that takes writes, so its locks would not exclude the primary's", backend.ErrInvalid)
+	}
 	return err
+}
+
+// gate returns a server's own, so that one which is silent holds up no other.
+func (c *conn) gate(addr string) redisq.Gate {
+	gate, ok := c.gates.Load(addr)
+	if !ok {
+		gate, _ = c.gates.LoadOrStore(addr, redisq.NewGate())
+	}
+	return gate.(redisq.Gate)
 }
 
 func claimName(cl *backend.Claim) string { return cl.Name }
@@ -67,7 +81,7 @@ func run[T, R any](ctx context.Context, c *conn, items []T, name func(*T) string
 	if c.cluster != nil {
 		return runOnCluster(ctx, c, items, name, replicas, build, report, answer)
 	}
-	r := c.server.Run(ctx, []*redisq.Call{build(items)}, replicas)[0]
+	r := c.gate("").Run(ctx, c.server, []*redisq.Call{build(items)}, replicas)[0]
 	if r.Err != nil {
 		return r.Err
 	}
@@ -154,7 +168,12 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	return c.server.Recall(ctx, c.keys, name)
+	r, err := c.one(ctx, name, 0, c.keys.Recall(name))
+	if err != nil {
+		return nil, false, err
+	}
+	result, found := r.Result()
+	return result, found, nil
 }
 
 func (c *conn) Close(ctx context.Context) (err error) {

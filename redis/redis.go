@@ -76,17 +76,19 @@ func open(u backend.URL) (backend.Backend, error) {
 	case u.Scheme == "rediss" && u.TLS == nil:
 		u.TLS = &tls.Config{}
 	}
-	return backend.Func(func(s backend.Settings) (backend.Conn, error) { return connect(dial(u, s), true, s, o) }), nil
+	return backend.Func(func(s backend.Settings) (backend.Conn, error) { return connect(newClient(u, s), true, s, o) }), nil
 }
 
-func dial(u backend.URL, s backend.Settings) redis.UniversalClient {
+func newClient(u backend.URL, s backend.Settings) redis.UniversalClient {
 	o := redisq.Options(u, s.Timeout)
 	switch u.Scheme {
 	case "redis+cluster":
 		return redis.NewClusterClient(o.Cluster())
 	case "redis+sentinel":
 		o.MasterName, o.SentinelUsername, o.SentinelPassword = u.Params["master"], u.Params["sentinel_user"], u.Params["sentinel_password"]
-		return redis.NewFailoverClient(o.Failover())
+		client := redis.NewFailoverClient(o.Failover())
+		client.AddHook(&follower{})
+		return client
 	}
 	return redis.NewClient(o.Simple())
 }

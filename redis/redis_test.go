@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/servers"
@@ -53,6 +55,38 @@ func TestSecure(t *testing.T) {
 	}
 }
 
+func TestIdleTimeoutOverTLS(t *testing.T) {
+	s := servers.Need(t, servers.Redis, servers.Options{TLS: true, Settings: []string{"timeout 1"}})
+	t.Run("a URL", func(t *testing.T) { storetest.SurvivesIdleTimeout(t, s.URL(), time.Second) })
+	t.Run("a user's client with many connections", func(t *testing.T) {
+		raw, ctx := direct(t, s, s.Nodes[0].Addr), storetest.Within(t)
+		c := storetest.Over(t, redis.New(raw))(anylock.WithDefaultTTL(time.Minute))
+		held := storetest.Lock(t, c, "x")
+		var busy errgroup.Group
+		for range 8 {
+			busy.Go(func() error { return raw.Do(ctx, "wait", 1, 200).Err() })
+		}
+		storetest.Must(t, busy.Wait())
+		time.Sleep(3 * time.Second)
+		storetest.Must(t, c.Unlock(ctx, held))
+	})
+}
+
+// eachCommand is a hook that sees what a client sends outside pipelines.
+type eachCommand func(goredis.Cmder)
+
+func (eachCommand) DialHook(next goredis.DialHook) goredis.DialHook { return next }
+func (eachCommand) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredis.ProcessPipelineHook {
+	return next
+}
+
+func (see eachCommand) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook {
+	return func(ctx context.Context, cmd goredis.Cmder) error {
+		see(cmd)
+		return next(ctx, cmd)
+	}
+}
+
 func TestSecureTopologies(t *testing.T) {
 	for _, kind := range []servers.Kind{servers.RedisSentinel, servers.RedisCluster} {
 		t.Run(string(kind), func(t *testing.T) {
@@ -89,11 +123,60 @@ func TestOneServer(t *testing.T) {
 		storetest.Must(t, raw.ScriptFlush(ctx).Err())
 		storetest.Must(t, c.Unlock(ctx, held))
 	})
-	run("a key of another type is a holder, and is left alone", func(t *testing.T) {
+	run("a key that is no lock is in the way, and is left alone", func(t *testing.T) {
 		raw.HSet(ctx, "anylock:x", "a", "b")
 		c := storetest.Open(t, s.URL())
 		storetest.Busy(t, c, "x")
-		storetest.Is(t, c.ForceUnlock(ctx, "x", storetest.Queue(t, c, "x", 0).Holders[0].ID), anylock.ErrNotHeld)
+		storetest.Is(t, c.ForceUnlock(ctx, "x", storetest.Queue(t, c, "x", 0).Holders[0].ID), anylock.ErrInvalid)
+		storetest.Must(t, raw.HGet(ctx, "anylock:x", "a").Err())
+	})
+	run("Redisson's holder can be forced out, but not its successor", func(t *testing.T) {
+		c := storetest.Open(t, s.URL())
+		holds := func(thread string) string {
+			raw.Del(ctx, "anylock:x")
+			raw.HSet(ctx, "anylock:x", "6f1b0c5e-3a52-4c0e-9d57-0e6d1c9a7b11:"+thread, 1)
+			raw.Expire(ctx, "anylock:x", time.Minute)
+			return storetest.Queue(t, c, "x", 0).Holders[0].ID
+		}
+		first, second := holds("1"), holds("2")
+		storetest.Is(t, c.ForceUnlock(ctx, "x", first), anylock.ErrNotHeld)
+		storetest.Must(t, c.ForceUnlock(ctx, "x", second))
+		storetest.Lock(t, c, "x")
+	})
+	run("Once is not fooled by a client-side cache", func(t *testing.T) {
+		var clients [2]*anylock.Client
+		for i := range clients {
+			caching := goredis.NewClient(&goredis.Options{Addr: s.Nodes[0].Addr, Protocol: 3, ClientSideCacheConfig: &goredis.ClientSideCacheConfig{}})
+			t.Cleanup(func() { caching.Close() })
+			clients[i] = storetest.Over(t, redis.New(caching))()
+		}
+		for key := range 50 {
+			var runs atomic.Int64
+			var calls errgroup.Group
+			for i := range 4 {
+				calls.Go(func() error {
+					_, _, err := clients[i%2].Once(ctx, fmt.Sprint(key), time.Minute, func(context.Context) ([]byte, error) {
+						runs.Add(1)
+						time.Sleep(2 * time.Millisecond)
+						return nil, nil
+					})
+					return err
+				})
+			}
+			if storetest.Must(t, calls.Wait()); runs.Load() != 1 {
+				t.Fatalf("the function of key %d ran %d times", key, runs.Load())
+			}
+		}
+	})
+	run("a proxy that routes by the first key sends everything to one shard", func(t *testing.T) {
+		watched := goredis.NewClient(&goredis.Options{Addr: s.Nodes[0].Addr})
+		t.Cleanup(func() { watched.Close() })
+		watched.AddHook(eachCommand(func(cmd goredis.Cmder) {
+			if args := cmd.Args(); cmd.Name() == "get" || strings.HasPrefix(cmd.Name(), "eval") && args[3] != "anylock:=seq" {
+				t.Errorf("%.80v would be routed by another key than the counter", args)
+			}
+		}))
+		storetest.Exercise(t, storetest.Over(t, redis.New(watched)))
 	})
 	run("a full counter is an error", func(t *testing.T) {
 		raw.Set(ctx, "anylock:=seq", int64(1)<<53, 0)
@@ -139,23 +222,6 @@ func TestOneServer(t *testing.T) {
 			storetest.Must(t, raw.Do(ctx, args...).Err())
 		})
 	})
-}
-
-func TestReplicasKeepAGrantOverAFailover(t *testing.T) {
-	s := servers.Need(t, servers.RedisSentinel, servers.Options{})
-	ctx := storetest.Within(t)
-	c := storetest.Open(t, s.URL()+"&replicas=1", anylock.WithDefaultTTL(time.Minute), anylock.WithTimeout(2*time.Second))
-	held := storetest.Lock(t, c, "before")
-	storetest.Must(t, stallReplication(ctx, s))
-	_, err := c.TryLock(ctx, "unacknowledged")
-	storetest.Is(t, err, anylock.ErrUnavailable)
-
-	other := storetest.Open(t, s.URL()+"&replicas=1")
-	primary, err := s.Leader(ctx)
-	storetest.Must(t, errors.Join(err, primary.Kill()))
-	storetest.Lock(t, other, "unacknowledged")
-	storetest.Busy(t, other, "before")
-	storetest.Must(t, held.Err())
 }
 
 func TestCluster(t *testing.T) {

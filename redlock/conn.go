@@ -1,12 +1,10 @@
 package redlock
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -37,7 +35,7 @@ func connect(clients []*redis.Client, owned bool, s backend.Settings, o options)
 	c.pushes.byClaim = map[string]*announced{}
 	feeds := make([]inbox.Feed, len(clients))
 	for i, client := range clients {
-		n := &node{Server: redisq.NewServer(client)}
+		n := &node{Server: redisq.NewServer(client), reads: redisq.NewGate()}
 		n.ordered.start(ctx, n.Server, s.Timeout, true)
 		n.renewals.start(ctx, n.Server, s.Timeout, false)
 		c.nodes, feeds[i] = append(c.nodes, n), c.pushes.filter(n.Feed(c.keys), i, len(clients)/2+1)
@@ -89,6 +87,8 @@ func (c *conn) Ping(ctx context.Context) error {
 	return nil
 }
 
+// Renew takes a claim's Seq for right if any voter has it. A majority had it when the claim
+// was granted, and any two majorities share a server.
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	support := func(i int, t tally) int {
 		if claims[i].Seq == 0 {
@@ -96,16 +96,28 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 		}
 		return t.votes
 	}
-	r := c.broadcastOn(c.guard(c.keys.Renew(claims, true)), func(n *node) *lane { return &n.renewals })
+	r := c.broadcastOn(c.guard(c.keys.Renew(claims, false)), func(n *node) *lane { return &n.renewals })
 	if err := r.await(ctx, settled(r, len(claims), support)); err != nil {
 		return err
 	}
-	for i := range claims {
-		if n := support(i, count(r, i)); n < r.majority && n+r.unknown() >= r.majority {
+	var disputed []backend.Claim // those that some voter has numbered in its own way
+	for i, cl := range claims {
+		n := support(i, count(r, i))
+		if n < r.majority && n+r.unknown() >= r.majority {
 			report(i, backend.Renewal{}, errTooFew)
-		} else {
-			report(i, backend.Renewal{Alive: n >= r.majority}, nil)
+			continue
 		}
+		agreeing := n
+		if cl.Seq != 0 {
+			agreeing = votesNumbered(r, i, cl.Seq)
+		}
+		alive := n >= r.majority && agreeing > 0
+		if report(i, backend.Renewal{Alive: alive}, nil); alive && agreeing < n {
+			disputed = append(disputed, cl)
+		}
+	}
+	if len(disputed) > 0 {
+		c.broadcastOn(c.guard(c.keys.Renew(disputed, true)), func(n *node) *lane { return &n.renewals })
 	}
 	return nil
 }
@@ -122,58 +134,6 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 		report(i, count(r, i).present+r.unknown() >= r.majority, nil)
 	}
 	return nil
-}
-
-func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	cl.Seq = 0 // the servers' own numbers may differ
-	return c.write(ctx, c.keys.SetValue(&cl))
-}
-
-func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	stored := append(fmt.Appendf(nil, "%d ", cl.Seq), result...)
-	cl.Seq = 0
-	return c.write(ctx, c.keys.Remember(&cl, stored, keep))
-}
-
-func (c *conn) write(ctx context.Context, call *redisq.Call) (bool, error) {
-	r := c.broadcast(c.guard(call))
-	if err := r.await(ctx, settled(r, 1, votes)); err != nil {
-		return false, err
-	}
-	n := count(r, 0).votes
-	if n < r.majority && n+r.unknown() >= r.majority {
-		return false, errTooFew
-	}
-	return n >= r.majority, nil
-}
-
-// Recall gives the latest holder's result. An earlier one that had lost its majority may
-// still have written to the other servers.
-func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	type record struct {
-		result []byte
-		found  bool
-	}
-	r := ask(c, func(n *node) (rec record, err error) {
-		rec.result, rec.found, err = n.Recall(ctx, c.keys, name)
-		return rec, err
-	})
-	if err := r.await(ctx, nil); err != nil {
-		return nil, false, err
-	}
-	var latest record
-	var highest int64
-	for _, a := range r.answers {
-		digits, result, _ := bytes.Cut(a.value.result, []byte(" "))
-		seq, err := strconv.ParseInt(string(digits), 10, 64)
-		if a.value.found && err != nil {
-			return nil, false, fmt.Errorf("%w: server %d has a result that cannot be read", backend.ErrInvalid, a.node+1)
-		}
-		if seq > highest {
-			latest, highest = record{result, true}, seq
-		}
-	}
-	return latest.result, latest.found, nil
 }
 
 func (c *conn) Close(ctx context.Context) error {

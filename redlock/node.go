@@ -22,6 +22,7 @@ type node struct {
 	redisq.Server
 	ordered  lane
 	renewals lane
+	reads    redisq.Gate
 }
 
 type lane struct {

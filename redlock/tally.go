@@ -49,3 +49,13 @@ func settled(r *round[redisq.Reply], items int, counted func(i int, t tally) int
 }
 
 func votes(_ int, t tally) int { return t.votes }
+
+// votesNumbered counts the answers to a renewal that have a claim granted with seq.
+func votesNumbered(r *round[redisq.Reply], item int, seq int64) (n int) {
+	for _, a := range r.answers {
+		if a.value.AllHeld() || a.value.Place(item).Seq == seq {
+			n++
+		}
+	}
+	return n
+}

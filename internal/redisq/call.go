@@ -36,6 +36,10 @@ func (c *Call) add(name string, args ...any) {
 // Key is the key that a cluster routes the call by.
 func (c *Call) Key() string { return c.Counter }
 
+// Batched says whether the client gathers such calls into batches, which bounds the number
+// in flight. It makes the others as its callers do.
+func (c *Call) Batched() bool { return c.script != inspect && c.script != write && c.script != recall }
+
 // command gives the whole script if the server lacks it.
 func (c *Call) command(whole bool) []any {
 	cmd := make([]any, 0, 9+len(c.locks)+len(c.args))
@@ -50,7 +54,7 @@ func (c *Call) command(whole bool) []any {
 	if c.Declare {
 		for _, key := range c.locks {
 			cmd = append(cmd, c.keys.side("q", key), c.keys.side("e", key), c.keys.side("c", key))
-			if c.script == write {
+			if c.script == write || c.script == recall {
 				cmd = append(cmd, c.keys.side("r", key))
 			}
 		}
@@ -133,6 +137,13 @@ func (k Keys) SetValue(cl *backend.Claim) *Call {
 func (k Keys) Remember(cl *backend.Claim, result []byte, keep time.Duration) *Call {
 	c := k.call(write, 1, 4)
 	c.add(cl.Name, cl.ID, optional(cl.Seq), keep.Milliseconds(), result)
+	return c
+}
+
+// Recall reads a name's result. Its reply has [Reply.Result].
+func (k Keys) Recall(name string) *Call {
+	c := k.call(recall, 1, 0)
+	c.add(name)
 	return c
 }
 

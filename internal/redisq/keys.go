@@ -26,9 +26,6 @@ func NewKeys(namespace string) Keys {
 // of its side keys.
 func (k Keys) Lock(name string) string { return k.prefix + layout.Redis.Escape(name) }
 
-// Result returns the key of a name's result.
-func (k Keys) Result(name string) string { return k.side("r", k.Lock(name)) }
-
 // Counter returns the key of the counter, which a cluster has for each slot.
 func (k Keys) Counter() string { return k.prefix + "=seq" }
 

@@ -44,6 +44,23 @@ func (r Reply) Place(i int) Place {
 	return p
 }
 
+func (r Reply) allPresent() bool {
+	for i := range len(r.items) / 2 {
+		if !r.Place(i).Present() {
+			return false
+		}
+	}
+	return true
+}
+
+// Result returns what a Recall found.
+func (r Reply) Result() (result []byte, found bool) {
+	if text, ok := r.items[1].(string); ok {
+		return []byte(text), true
+	}
+	return nil, false
+}
+
 // Entries returns item i's queue. The Seq of a waiter is its ticket.
 func (r Reply) Entries(i int) []backend.Entry {
 	list, _ := r.items[i].([]any)

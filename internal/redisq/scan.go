@@ -17,8 +17,12 @@ func (s Server) Names(ctx context.Context, k Keys, prefix, cursor string) (names
 	at, _ := strconv.ParseUint(cursor, 10, 64)
 	scan, err := Bound(ctx, s, func() (*redis.ScanCmd, error) {
 		// A key has none of the characters that are special in a pattern.
-		cmd := s.Client.ScanType(ctx, at, k.Lock(prefix)+"*", 2000, "string")
-		return cmd, cmd.Err()
+		for idle := s.idleConnections(); ; idle-- {
+			cmd := s.Client.ScanType(ctx, at, k.Lock(prefix)+"*", 2000, "string")
+			if idle == 0 || !staleConnection(cmd.Err()) {
+				return cmd, cmd.Err()
+			}
+		}
 	})
 	if err != nil {
 		return nil, "", err

@@ -31,5 +31,6 @@ var (
 	release = load("release_free", "lib", "queue", "release")
 	yield   = load("lib", "queue", "yield")
 	write   = load("lib", "queue", "write")
+	recall  = load("lib", "recall")
 	inspect = load("lib", "inspect")
 )

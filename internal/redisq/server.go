@@ -3,7 +3,6 @@ package redisq
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -62,24 +61,43 @@ func Bound[T any](ctx context.Context, s Server, do func() (T, error)) (T, error
 
 // Run sends calls in one round trip, and has a Result for each. If replicas is
 // not 0, a call succeeds only when that many have acknowledged it.
+//
+// Calls that meet a stale connection are sent again, which every script allows.
 func (s Server) Run(ctx context.Context, calls []*Call, replicas int) []Result {
 	results, err := Bound(ctx, s, func() ([]Result, error) {
-		results := s.send(ctx, calls, replicas, false)
-		first := slices.IndexFunc(results, func(r Result) bool { return redis.HasErrorPrefix(r.Err, "NOSCRIPT") })
-		if first < 0 {
-			return results, nil
-		}
-		// All that followed is sent again too, to keep the order. Only a release would
-		// answer wrongly the second time.
-		for i, r := range s.send(ctx, calls[first:], replicas, true) {
-			if i += first; calls[i].script != release || results[i].Err != nil {
-				results[i] = r
+		idle := s.idleConnections()
+		results := s.sendLoading(ctx, calls, replicas)
+		for ; idle > 0 && ctx.Err() == nil && staleConnection(results[0].Err); idle-- {
+			failure := results[0].Err
+			results = s.sendLoading(ctx, calls, replicas)
+			for i, r := range results {
+				// A claim that is not there may have been released by the first request.
+				if r.Err == nil && calls[i].script == release && !r.Reply.allPresent() {
+					results[i].Err = failure
+				}
 			}
 		}
 		return results, nil
 	})
 	if err != nil {
 		return Failed(len(calls), err)
+	}
+	return results
+}
+
+// sendLoading is send, and gives the server the scripts that it lacks.
+func (s Server) sendLoading(ctx context.Context, calls []*Call, replicas int) []Result {
+	results := s.send(ctx, calls, replicas, false)
+	first := slices.IndexFunc(results, func(r Result) bool { return redis.HasErrorPrefix(r.Err, "NOSCRIPT") })
+	if first < 0 {
+		return results
+	}
+	// All that followed is sent again too, to keep the order. Only a release would
+	// answer wrongly the second time.
+	for i, r := range s.send(ctx, calls[first:], replicas, true) {
+		if i += first; calls[i].script != release || results[i].Err != nil {
+			results[i] = r
+		}
 	}
 	return results
 }
@@ -150,8 +168,9 @@ func (s Server) Ping(ctx context.Context, k Keys) error {
 
 // An Identity is what a server says of itself.
 type Identity struct {
-	RunID     string
-	Dependent bool // it is a replica, or part of a cluster
+	RunID           string
+	Dependent       bool // it is a replica, or part of a cluster
+	WritableReplica bool
 }
 
 // Identify returns a zero Identity if the account may not ask.
@@ -159,16 +178,11 @@ func (s Server) Identify(ctx context.Context) Identity {
 	info, _ := Bound(ctx, s, func() (string, error) { return s.Client.Info(ctx).Result() })
 	_, id, _ := strings.Cut(info, "\nrun_id:")
 	id, _, _ = strings.Cut(id, "\r")
-	return Identity{id, strings.Contains(info, "\nrole:slave") || strings.Contains(info, "\ncluster_enabled:1")}
-}
-
-// Recall reads a name's result.
-func (s Server) Recall(ctx context.Context, k Keys, name string) (result []byte, found bool, err error) {
-	result, err = Bound(ctx, s, func() ([]byte, error) { return s.Client.Get(ctx, k.Result(name)).Bytes() })
-	if errors.Is(err, redis.Nil) {
-		return nil, false, nil
+	return Identity{
+		RunID:           id,
+		Dependent:       strings.Contains(info, "\nrole:slave") || strings.Contains(info, "\ncluster_enabled:1"),
+		WritableReplica: strings.Contains(info, "\nslave_read_only:0"),
 	}
-	return result, err == nil, err
 }
 
 // Classify is as in backend.Conn.
@@ -184,7 +198,7 @@ func Classify(err error) error {
 	switch {
 	case has("NOAUTH", "WRONGPASS", "NOPERM", "ERR AUTH", "ACL failure", "user executing the script", "DENIED"):
 		return backend.ErrDenied
-	case has("unknown command", "DB index is out of range", "SELECT is not allowed", "cluster support disabled", "WRONGTYPE", "CROSSSLOT", "COUNTERFULL"):
+	case has("unknown command", "DB index is out of range", "SELECT is not allowed", "cluster support disabled", "WRONGTYPE", "CROSSSLOT", "COUNTERFULL", "NOTALOCK"):
 		return backend.ErrInvalid
 	}
 	return backend.ErrUnavailable

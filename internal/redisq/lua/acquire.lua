@@ -10,7 +10,9 @@ for i = 1, items do
     call('SET', key, id .. ' ' .. digits(at) .. ' ' .. record, 'NX', 'PX', ttl)
   else
     local q = open(key)
-    if place(q, id) == 0 and (waits or not q.main or q.holders > 0) then
+    if place(q, id) ~= 0 then
+      extend(q, id, ttl) -- The call was sent again, and a WAIT after it needs a write to wait for.
+    elseif waits or not q.main or q.holders > 0 then
       local back = tonumber(call('ZRANGE', q.order, -1, -1, 'WITHSCORES')[2]) or 0
       enqueue(q, id, math.max(back + 1, floor or 1), millis() + ttl, record)
     end

@@ -1,4 +1,5 @@
 -- Each item: ID, TTL. Each reply is as for acquire.
+beginWrite()
 local reply = {}
 for i = 1, items do
   local id, ttl = ARGV[2 * i + 4], ARGV[2 * i + 5]

@@ -1,3 +1,6 @@
+--!df flags=allow-undeclared-keys
+-- That line is for Dragonfly, which otherwise refuses the side keys.
+--
 -- The start of every script. KEYS[1] is the counter, and the next keys are the locks,
 -- one for each item. ARGV has the namespace's prefix, the client's ID, the number of
 -- items, RedLock's floor or "", the least uptime in ms, and then the items' own.

@@ -12,7 +12,7 @@ for i = 1, items do
   if first then
     add(first, seq, record)
   elseif value and not (value == GROUP and order[2] and tonumber(order[2]) < 0) then
-    add(foreignID(value), '0')
+    add((foreignID(key, value)), '0')
   end
   for j = 1, #order, 2 do
     local id, score = order[j], tonumber(order[j + 1])

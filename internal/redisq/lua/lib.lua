@@ -41,6 +41,11 @@ end
 
 local function side(kind, key) return prefix .. '=' .. kind .. '{' .. key .. '}' end
 
+-- beginWrite is a write that changes nothing. A replica refuses it, so a demoted primary
+-- cannot answer from its stale copy. A full server takes it, and then lets the rest of the
+-- script write too, so that claims which are already there can be renewed and released.
+local function beginWrite() call('ZREM', side('e', KEYS[2]), '') end
+
 -- read returns a lock's main key: false if there is none, and true if it is not
 -- a string.
 local function read(key)
@@ -57,6 +62,17 @@ local function holder(value)
   end
 end
 
-local function foreignID(value) return 'foreign-' .. string.sub(redis.sha1hex(tostring(value)), 1, 16) end
+-- foreignID names another library's holder. Redisson's lock is a hash that expires, with a
+-- field for each holder. The second result is false for a key that cannot be told to be a lock.
+local function foreignID(key, value)
+  if value == true and call('PTTL', key) >= 0 then
+    local fields = redis.pcall('HKEYS', key)
+    if not fields.err then
+      table.sort(fields)
+      value = table.concat(fields, ' ')
+    end
+  end
+  return 'foreign-' .. string.sub(redis.sha1hex(tostring(value)), 1, 16), value ~= true
+end
 
 local function limitOf(record) return tonumber(string.match(record, '^anylock (%d+) ')) or 1 end

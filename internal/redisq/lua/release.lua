@@ -1,10 +1,17 @@
 -- Each item: ID. Each reply: 1 if the claim was there, and 0.
+beginWrite()
 local reply = {}
 for i = 1, items do
   local key, id = KEYS[i + 1], ARGV[i + 5]
   local value = read(key)
-  local found = type(value) == 'string' and
-    (holder(value) == id or string.sub(id, 1, 8) == 'foreign-' and foreignID(value) == id)
+  local found = holder(value) == id
+  if value and string.sub(id, 1, 8) == 'foreign-' then
+    local foreign, isLock = foreignID(key, value)
+    found = foreign == id
+    if found and not isLock then
+      return redis.error_reply('NOTALOCK the key is neither a string nor a hash that expires, or the account lacks HKEYS')
+    end
+  end
   if found then call('DEL', key) end
   if call('EXISTS', side('q', key)) == 1 then
     local q = open(key)

@@ -1,5 +1,6 @@
 -- Each item: "<ID> <seq or 0> " and TTL. Each reply: its place, and 0. With a floor, the
 -- seq is one that RedLock's servers are to agree on.
+beginWrite()
 local reply = {}
 for i = 1, items do
   local key, ttl = KEYS[i + 1], ARGV[2 * i + 5]

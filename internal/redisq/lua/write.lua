@@ -4,7 +4,10 @@
 local key, id, seq, keep, text = KEYS[2], ARGV[6], tonumber(ARGV[7]), ARGV[8], ARGV[9]
 local q = open(key)
 local at = place(q, id)
-if at <= 0 or seq and seq ~= at then return {0, 0} end
+if at <= 0 or seq and seq ~= at then
+  beginWrite()
+  return {0, 0}
+end
 if keep == '' then
   rewrite(q, id, nil, text)
 else

@@ -1,6 +1,7 @@
 -- For a RedLock waiter without a majority: it takes the ticket that all servers
 -- will sort it by, and gives up the grant with the given seq, if it has that.
 -- Each item: ID, ticket, seq. Each reply: two zeros.
+beginWrite()
 local reply = {}
 for i = 1, items do
   local a = 3 * i + 3

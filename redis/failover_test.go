@@ -1,0 +1,132 @@
+package redis_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/storetest"
+)
+
+func TestALogOfEachWriteKeepsAGrantOverACrash(t *testing.T) {
+	s := servers.Need(t, servers.Redis, servers.Options{Durable: true})
+	c := storetest.Open(t, s.URL(), anylock.WithDefaultTTL(time.Minute))
+	held := storetest.Lock(t, c, "x")
+	storetest.Must(t, s.Nodes[0].Restart(t.Context()))
+	storetest.Busy(t, storetest.Open(t, s.URL()), "x")
+	storetest.Must(t, c.Unlock(t.Context(), held))
+}
+
+func TestReplicasKeepAGrantOverAFailover(t *testing.T) {
+	s := servers.Need(t, servers.RedisSentinel, servers.Options{})
+	ctx := storetest.Within(t)
+	c := storetest.Open(t, s.URL()+"&replicas=1", anylock.WithDefaultTTL(time.Minute), anylock.WithTimeout(2*time.Second))
+	held := storetest.Lock(t, c, "before")
+	storetest.Must(t, stallReplication(ctx, s))
+	_, err := c.TryLock(ctx, "unacknowledged")
+	storetest.Is(t, err, anylock.ErrUnavailable)
+
+	other := storetest.Open(t, s.URL()+"&replicas=1")
+	primary, err := s.Leader(ctx)
+	storetest.Must(t, errors.Join(err, primary.Kill()))
+	storetest.Lock(t, other, "unacknowledged")
+	storetest.Busy(t, other, "before")
+	storetest.Must(t, held.Err())
+}
+
+// The driver sends an acquire again if its connection breaks. The second finds the grant
+// already made, and must still wait for the replicas.
+func TestARepeatedAcquireWaitsForReplicas(t *testing.T) {
+	s := servers.Need(t, servers.RedisSentinel, servers.Options{})
+	ctx := storetest.Within(t)
+	primary, err := s.Leader(ctx)
+	storetest.Must(t, err)
+	link, raw := storetest.Relay(t, primary.Addr), direct(t, s, primary.Addr)
+	c := storetest.Open(t, "redis://"+link.Addr()+"?replicas=1&timeout=2s")
+	storetest.Must(t, c.Unlock(ctx, storetest.Lock(t, c, "x")))
+	for _, replica := range s.Nodes {
+		if replica != primary {
+			storetest.Must(t, replica.Pause())
+		}
+	}
+	result := make(chan error, 1)
+	go func() {
+		_, err := c.TryLock(ctx, "x")
+		result <- err
+	}()
+	until(t, "the primary has the grant", func() bool { return raw.Exists(ctx, "anylock:x").Val() == 1 })
+	link.Reset()
+	storetest.Is(t, <-result, anylock.ErrUnavailable)
+}
+
+func until(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for ctx := storetest.Within(t); !done(); time.Sleep(10 * time.Millisecond) {
+		if ctx.Err() != nil {
+			t.Fatalf("%s: that has not happened", what)
+		}
+	}
+}
+
+// After SENTINEL FAILOVER the old primary stays up and closes no connection, until a
+// sentinel gets round to it. Here none can.
+func TestClientsLeaveAnOldPrimary(t *testing.T) {
+	s := servers.Need(t, servers.RedisSentinel, servers.Options{})
+	ctx := storetest.Within(t)
+	primary, err := s.Leader(ctx)
+	storetest.Must(t, err)
+	old := direct(t, s, primary.Addr)
+	listeners := func(server *goredis.Client) int { return len(server.PubSubChannels(ctx, "anylock:*").Val()) }
+	a, b := storetest.Open(t, s.URL()), storetest.Open(t, s.URL())
+	storetest.Lock(t, a, "x")
+	storetest.Begin(t, b, "x")
+	until(t, "the waiter listens", func() bool { return listeners(old) == 1 })
+
+	storetest.Must(t, old.Do(ctx, "acl", "setuser", "default", "-slaveof", "-replicaof", "-client|kill").Err())
+	storetest.Must(t, direct(t, s, s.Agents[0].Addr).Do(ctx, "sentinel", "failover", servers.SentinelMaster).Err())
+	until(t, "the sentinels name another primary", func() bool {
+		next, err := s.Leader(ctx)
+		storetest.Must(t, err)
+		primary = next
+		return next.Addr != old.Options().Addr
+	})
+	until(t, "the waiter listens to the new primary", func() bool { return listeners(direct(t, s, primary.Addr)) == 1 })
+	until(t, "no client is left on the old primary", func() bool {
+		return listeners(old) == 0 && !strings.Contains(old.ClientList(ctx).Val(), "cmd=eval")
+	})
+}
+
+// A managed service moves a DNS name to the replica, and leaves open connections where they are.
+func TestADemotedPrimaryIsNotBelieved(t *testing.T) {
+	first, second := servers.Need(t, servers.Redis, servers.Options{}), servers.Need(t, servers.Redis, servers.Options{})
+	ctx := storetest.Within(t)
+	endpoint := storetest.Relay(t, first.Nodes[0].Addr)
+	url := first.URLVia(endpoint.Addr()) + "?ttl=1m"
+	locker, repeater := storetest.Open(t, url), storetest.Open(t, url)
+
+	// The old primary never gets what is written after this.
+	host, port, _ := net.SplitHostPort(servers.Addresses(t, 1)[0])
+	storetest.Must(t, first.Redis(ctx, "REPLICAOF "+host+" "+port))
+	endpoint.Retarget(second.Nodes[0].Addr)
+	work := func(context.Context) ([]byte, error) { return nil, nil }
+	_, _, err := storetest.Open(t, url).Once(ctx, "k", time.Minute, work)
+	storetest.Must(t, err)
+
+	if _, ran, err := repeater.Once(ctx, "k", time.Minute, work, anylock.WithWait(0)); ran || err != nil {
+		t.Errorf("Once gave %t, %v", ran, err)
+	}
+	_, err = locker.TryLock(ctx, "x")
+	storetest.Must(t, err)
+
+	storetest.Must(t, first.Redis(ctx, "CONFIG SET replica-read-only no"))
+	if err := storetest.Refused(t, first.URL(), anylock.ErrInvalid, ""); !strings.Contains(err.Error(), "replica") {
+		t.Errorf("the error does not give the cause: %v", err)
+	}
+}

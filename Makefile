@@ -6,11 +6,12 @@ DRIVERS := ./redis ./mysql ./etcd ./consul ./zookeeper ./raft ./postgres ./redlo
 # to those that are running.
 GO_TEST := $(CURDIR)/scripts/in-memory go test -count=1 -p 4 -toolexec='nice -n 10' -timeout=20m $(if $(filter 1,$(RACE)),-race) $(TESTFLAGS)
 
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/anylock
 LINT_VERSION := 2.12.2
-LINT_HOME := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/anylock/golangci-lint-$(LINT_VERSION)
+LINT_HOME := $(CACHE)/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_HOME)/bin/golangci-lint
 
-.PHONY: test lint guards cross api soak compare bench scale servers
+.PHONY: test lint guards cross api soak newest compare bench scale servers
 
 # Every test, on real servers. None is skipped for want of one.
 # The drivers take longest, so they start first.
@@ -44,7 +45,13 @@ api:
 	scripts/check-api --record
 
 soak:
-	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows)' $(DRIVERS)
+	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows|dead_holder)' $(DRIVERS)
+
+# The installed etcd and Consul are years old, so this builds the newest that it can.
+newest:
+	scripts/build-etcd
+	scripts/build-consul
+	ANYLOCK_SERVERS=process ANYLOCK_PROGRAMS="$(CACHE)/newest" scripts/with-servers $(GO_TEST) ./etcd ./consul
 
 # Several stores run at once, so its figures are rough. A failure shows in the table too.
 compare:

@@ -1,7 +1,6 @@
 package file
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,7 +8,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/queue"
 )
 
@@ -20,6 +18,12 @@ const canPeek = runtime.GOOS != "windows"
 // fails if the file needs an edit, as when a claim has expired. It may see a write that
 // is half done, so no grant may rest on it.
 func (s *stripe) peek(path string) (name string, state queue.State, ok bool) {
+	return s.peekUpTo(path, "")
+}
+
+// peekUpTo leaves out what comes after the claim id, if there is one. A waiter depends
+// only on those before it, and decoding is most of what a poll costs.
+func (s *stripe) peekUpTo(path, id string) (name string, state queue.State, ok bool) {
 	if !canPeek {
 		return "", state, false
 	}
@@ -30,7 +34,7 @@ func (s *stripe) peek(path string) (name string, state queue.State, ok bool) {
 		return "", state, errors.Is(err, fs.ErrNotExist)
 	}
 	now := time.Now()
-	if name, state, err = decode(content); err != nil || limitExpiries(state, now) {
+	if name, state, err = decode(cutAfter(content, id)); err != nil || limitExpiries(state, now) {
 		return "", state, false
 	}
 	for _, expires := range state.Expires {
@@ -40,49 +44,4 @@ func (s *stripe) peek(path string) (name string, state queue.State, ok bool) {
 	}
 	backend.Grant(state.Entries)
 	return name, state, state.Result.Expires.IsZero() || state.Result.Expires.After(now)
-}
-
-// standing says where a claim stands among entries, and lets a waiter watch its file.
-func (c *conn) standing(cl *backend.Claim, entries []backend.Entry) backend.Standing {
-	id, moved := cl.ID, cl.Since
-	position := queue.Index(entries, id)
-	standing := queue.Standing(entries, position)
-	if standing.State != backend.Waiting || !canPeek {
-		return standing
-	}
-	s, path := c.locate(cl.Name)
-	turns := turnsAhead(entries, position)
-	standing.Wait = func(ctx context.Context) (int64, error) {
-		for {
-			if pace.Sleep(ctx, pollInterval(turns, time.Since(moved)), nil); ctx.Err() != nil {
-				return 0, nil
-			}
-			_, state, ok := s.peek(path)
-			i := queue.Index(state.Entries, id)
-			if !ok || queue.Standing(state.Entries, i).State != backend.Waiting {
-				return 0, nil
-			}
-			if i != position {
-				position, turns, moved = i, turnsAhead(state.Entries, i), time.Now()
-			}
-		}
-	}
-	return standing
-}
-
-// turnsAhead counts the waiters before a position, but for the shared ones, which go in together.
-func turnsAhead(entries []backend.Entry, position int) (turns int) {
-	for _, e := range entries[:position] {
-		if !e.Granted && e.Limit != backend.Unlimited {
-			turns++
-		}
-	}
-	return turns
-}
-
-// pollInterval is short only near the front of a queue that is moving. A free lock is
-// then found soon, and a long queue costs little more than a short one.
-func pollInterval(turnsAhead int, sinceMoved time.Duration) time.Duration {
-	const slowest = 300 * time.Millisecond
-	return pace.Align(min(max(time.Duration(1+2*turnsAhead)*time.Millisecond, sinceMoved/16), slowest))
 }

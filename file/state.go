@@ -61,6 +61,17 @@ func decode(content []byte) (name string, s queue.State, err error) {
 	return string(file.Name), s, nil
 }
 
+// cutAfter ends a file's content after the claim id. Its strings have no braces or
+// quotes, so a search finds the place.
+func cutAfter(content []byte, id string) []byte {
+	if start := bytes.Index(content, []byte(`{"id":"`+id+`"`)); start >= 0 {
+		if length := bytes.IndexByte(content[start:], '}'); length >= 0 {
+			return append(content[:start+length], "}]}"...)
+		}
+	}
+	return content
+}
+
 // limitExpiries gives no claim more than its TTL from now, which it has only if the
 // clock has gone back. It says whether it changed any.
 func limitExpiries(s queue.State, now time.Time) (changed bool) {

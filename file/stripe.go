@@ -94,7 +94,7 @@ func (s *stripe) replace(path string, content []byte, durable bool) error {
 		err = f.Sync()
 	}
 	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(temporary, path)
+		err = rename(temporary, path)
 	}
 	if err != nil || !durable || runtime.GOOS == "windows" {
 		return err

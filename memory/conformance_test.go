@@ -16,7 +16,7 @@ func TestConformance(t *testing.T) {
 				return nil
 			}
 		}
-		return conformance.Store{Name: "memory", URL: "mem://test", InProcess: true,
+		return conformance.Store{Name: "memory", URL: "mem://test", InProcess: true, Capacity: 10_000,
 			Faults: []conformance.Fault{{Name: "server paused", Inject: setDown(true), Heal: setDown(false)}}}
 	})
 }

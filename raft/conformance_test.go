@@ -52,7 +52,7 @@ func (c *cluster) fullDisks() conformance.Fault {
 func TestConformance(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
 		c := startCluster(t)
-		return conformance.Store{Name: "Raft", URL: c.url(), Addrs: c.addresses, Lateness: 100 * time.Millisecond,
+		return conformance.Store{Name: "Raft", URL: c.url(), Addrs: c.addresses, Lateness: 100 * time.Millisecond, Capacity: 10_000,
 			Faults: []conformance.Fault{
 				c.toAll("server paused", (*process).pause, (*process).resume),
 				c.toAll("server restarted", (*process).kill, (*process).start),

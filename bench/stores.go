@@ -22,7 +22,7 @@ var stores = []store{
 	{"Redis", servers.Redis, servers.Options{Settings: noSnapshots}, []contender{redsyncPeer, redislockPeer, rueidisPeer}, [5]float64{0.8, 1.5, 30, 1.1, 1}},
 	{"RedLock", servers.RedLock, servers.Options{Nodes: 5, Settings: noSnapshots}, []contender{redsyncPeer, eagerRedsyncPeer}, [5]float64{0.9, 2, 30, 1.1, 1.5}},
 	{"etcd", servers.Etcd, servers.Options{}, []contender{etcdPeer}, [5]float64{0.9, 2, 100, 2, 3}},
-	{"ZooKeeper", servers.ZooKeeper, servers.Options{}, []contender{zkPeer}, [5]float64{0.9, 1.5, 30, 1.2, 1}},
+	{"ZooKeeper", servers.ZooKeeper, servers.Options{Settings: []string{"maxClientCnxns=0"}}, []contender{zkPeer}, [5]float64{0.9, 1.5, 30, 1.2, 1}},
 	{"MySQL", servers.MySQL, servers.Options{}, []contender{tablePeer, getLockPeer}, [5]float64{0.8, 2, 100, 2, 1}},
 	{"Consul", servers.Consul, servers.Options{Durable: true}, []contender{consulPeer}, [5]float64{0.9, 3, 30, 1.2, 1}},
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"path"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -15,47 +14,50 @@ import (
 	"github.com/anylock/anylock/internal/pace"
 )
 
-// A claim that has been valid without a break is on the client's current session:
-// the server ends a session only after the client has given up its claims.
+// A claim that has been valid without a break is on the session that it was placed
+// on: the server ends a session only after the client has given up its claims.
 type conn struct {
 	tree
-	limits    limits
-	watches   watches
-	skew      atomic.Int64 // the leader's clock less ours, at least
-	expirer   pace.Chore
-	heartbeat heartbeat
+	pool    *pool
+	limits  limits
+	clock   leaderClock
+	expirer pace.Chore
 }
 
-func connect(s *session, root string) *conn {
-	c := &conn{tree: tree{session: s, root: root, used: map[string]usage{}}}
-	c.watches.byPath = map[string]context.Context{}
+func connect(first *session) *conn {
+	c := &conn{tree: tree{session: first, used: map[string]usage{}}, pool: newPool(first)}
 	c.sweeper.Do = func(ctx context.Context) time.Duration { return c.sweep(ctx, linger) }
-	c.expirer.Do, c.heartbeat.Do = c.expire, c.beat
+	c.expirer.Do = c.expire
 	return c
 }
 
 func (*conn) Info() backend.Info { return backend.Info{Name: "zookeeper", Sessions: true} }
-
-func (*conn) Classify(err error) error {
-	switch {
-	case errors.Is(err, zk.ErrNoAuth), errors.Is(err, zk.ErrAuthFailed), errors.Is(err, zk.ErrInvalidACL):
-		return backend.ErrDenied
-	case errors.Is(err, zk.ErrInvalidPath), errors.Is(err, zk.ErrBadArguments), errors.Is(err, zk.ErrNoChildrenForEphemerals):
-		return backend.ErrInvalid
-	}
-	return backend.ErrUnavailable
-}
 
 func (c *conn) Ping(ctx context.Context) error {
 	_, err := c.get(ctx, c.top())
 	return err
 }
 
+// maxRecordBytes covers the longest owner and value.
+const maxRecordBytes = 4500
+
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	acl, err := c.rights(ctx)
 	if err != nil {
 		return err
 	}
+	place := func(cl *backend.Claim) *session { return c.pool.place(cl.ID, c.pathLength(cl)) }
+	return inParts(claims, place, 2*c.maxOperationBytes()+maxRecordBytes+aclBytes(acl), report,
+		func(s *session, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+			if s == nil {
+				return errTooManyClaims
+			}
+			return c.enqueue(ctx, s, acl, claims, report)
+		})
+}
+
+// enqueue makes the znodes of claims that have been placed on a session.
+func (c *conn) enqueue(ctx context.Context, s *session, acl []zk.ACL, claims []backend.Claim, report backend.Report[backend.Standing]) (err error) {
 	dirs, ops := make([]string, len(claims)), make([]any, 0, 2*len(claims))
 	for i := range claims {
 		dirs[i] = c.dir(claims[i].Name)
@@ -71,38 +73,48 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 		failed = 0
 		if err = c.makeDirs(ctx, dirs, acl, again); err == nil {
 			sent = time.Now()
-			results, failed, err = c.multi(ctx, ops...)
+			results, failed, err = s.multi(ctx, ops...)
 		}
 	}
-	if err != nil && failed >= 0 && len(claims) > 1 && !errors.Is(c.Classify(err), backend.ErrUnavailable) {
+	refused := err != nil && !errors.Is(c.Classify(err), backend.ErrUnavailable)
+	if refused && failed >= 0 && len(claims) > 1 {
 		return each(len(claims), func(i int) error { // so that one lock's ACL fails no other
-			if err := c.Acquire(ctx, claims[i:i+1], func(_ int, s backend.Standing, err error) { report(i, s, err) }); err != nil {
+			if err := c.enqueue(ctx, s, acl, claims[i:i+1], func(_ int, s backend.Standing, err error) { report(i, s, err) }); err != nil {
 				report(i, backend.Standing{}, err)
 			}
 			return nil
 		})
 	}
 	if err != nil {
-		return err
+		if refused || failed >= 0 { // so nothing was created, or will be
+			for i := range claims {
+				c.pool.forget(claims[i].ID)
+			}
+		}
+		return c.explainDenial(err)
 	}
-	c.skew.Store(int64(time.Until(time.UnixMilli(results[1].Stat.Mtime))))
+	c.clock.note(results[1].Stat.Mtime, sent)
 
-	ttl := c.ttl()
+	ttl := s.ttl()
 	if ttl == 0 {
 		return zk.ErrSessionExpired
 	}
-	if !c.heartbeat.keepUp(ttl) { // the leader may last have heard of a ping
+	if !s.heartbeat.keepUp(ttl) { // the leader may last have heard of a ping
 		sent = sent.Add(-ttl / 4)
 	}
-	answer := func(i int, s backend.Standing, err error) {
-		s.TTL, s.From = ttl, sent
-		report(i, s, err)
+	answer := func(i int, standing backend.Standing, err error) {
+		if err == nil && standing.State == backend.Absent { // it was removed at once, and gets no Release
+			c.pool.forget(claims[i].ID)
+		}
+		standing.TTL, standing.From = ttl, sent
+		report(i, standing, err)
 	}
 	var contended []int
 	for i := range claims {
 		cl, stat := &claims[i], results[2*i+1].Stat
 		switch cl.Ref = refOf(path.Base(results[2*i].String), stat.Mzxid); {
 		case stat.NumChildren == 1:
+			c.pool.noteGrant(cl.ID)
 			answer(i, backend.Standing{State: backend.Granted, Seq: stat.Mzxid, Ref: cl.Ref}, nil)
 		case cl.NoWait && cl.Limit == 1:
 			answer(i, backend.Standing{State: backend.Waiting, Ref: cl.Ref}, nil)
@@ -111,19 +123,19 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 		}
 	}
 	return each(len(contended), func(j int) error {
-		s, err := c.standing(ctx, &claims[contended[j]])
-		answer(contended[j], s, err)
+		standing, err := c.standing(ctx, &claims[contended[j]])
+		answer(contended[j], standing, err)
 		return nil
 	})
 }
 
 // present runs an operation on each claim's znode, and reports which were there.
-func (c *conn) present(ctx context.Context, claims []backend.Claim, op func(path string) any, report backend.Report[bool]) error {
+func (c *conn) present(ctx context.Context, s *session, claims []backend.Claim, op func(path string) any, report backend.Report[bool]) error {
 	ops := make([]any, len(claims))
 	for i := range claims {
 		ops[i] = op(c.path(&claims[i]))
 	}
-	_, failed, err := c.multi(ctx, ops...)
+	_, failed, err := s.multi(ctx, ops...)
 	switch {
 	case err == nil:
 		for i := range claims {
@@ -137,28 +149,44 @@ func (c *conn) present(ctx context.Context, claims []backend.Claim, op func(path
 	report(failed, false, ignore(err, zk.ErrNoNode))
 	middle := (failed + 1 + len(claims)) / 2
 	spans := [][2]int{{0, failed}, {failed + 1, middle}, {middle, len(claims)}}
-	spans = slices.DeleteFunc(spans, func(s [2]int) bool { return s[0] == s[1] })
+	spans = slices.DeleteFunc(spans, func(span [2]int) bool { return span[0] == span[1] })
 	return each(len(spans), func(j int) error {
 		from, to := spans[j][0], spans[j][1]
-		return c.present(ctx, claims[from:to], op, func(i int, found bool, err error) { report(from+i, found, err) })
+		return c.present(ctx, s, claims[from:to], op, func(i int, found bool, err error) { report(from+i, found, err) })
 	})
 }
-
-func exists(path string) any { return &zk.CheckVersionRequest{Path: path, Version: -1} }
 
 // Renew uses transactions, since only those pass through the leader, which is who
 // ends sessions.
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	c.heartbeat.keepUp(c.ttl())
-	const size = 256 // with the longest names, under the server's limit of 1 MiB
-	return each((len(claims)+size-1)/size, func(n int) error {
-		return c.present(ctx, claims[n*size:min(n*size+size, len(claims))], exists, func(i int, found bool, err error) {
-			report(n*size+i, backend.Renewal{Alive: found}, err)
+	return inParts(claims, c.pool.renewerOf, c.maxOperationBytes(), report,
+		func(s *session, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+			if s == nil { // they do not have the grants that they name
+				for i := range claims {
+					report(i, backend.Renewal{}, nil)
+				}
+				return nil
+			}
+			s.heartbeat.keepUp(s.ttl())
+			return c.present(ctx, s, claims, exists, func(i int, found bool, err error) { report(i, backend.Renewal{Alive: found}, err) })
 		})
-	})
 }
 
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
+	forgetAndReport := func(i int, found bool, err error) {
+		if err == nil {
+			c.pool.forget(claims[i].ID)
+		}
+		report(i, found, err)
+	}
+	return inParts(claims, c.pool.sessionOf, c.maxOperationBytes(), forgetAndReport,
+		func(s *session, claims []backend.Claim, report backend.Report[bool]) error {
+			return c.remove(ctx, s, claims, report)
+		})
+}
+
+// remove is Release for the claims of one session.
+func (c *conn) remove(ctx context.Context, s *session, claims []backend.Claim, report backend.Report[bool]) error {
 	var known []backend.Claim
 	var positions, unknown []int
 	for i := range claims {
@@ -171,7 +199,7 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 	}
 	if len(known) > 0 {
 		remove := func(path string) any { return &zk.DeleteRequest{Path: path, Version: -1} }
-		if err := c.present(ctx, known, remove, func(j int, found bool, err error) { report(positions[j], found, err) }); err != nil {
+		if err := c.present(ctx, s, known, remove, func(j int, found bool, err error) { report(positions[j], found, err) }); err != nil {
 			return err
 		}
 	}
@@ -180,27 +208,27 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 	}
 	// Once a create has had its answer, or its connection has been replaced, the
 	// server has either done it or never will.
-	for c.abandoned.Load() > 0 && ctx.Err() == nil {
-		if err := c.sync(ctx); err != nil {
+	for s.abandoned.Load() > 0 && ctx.Err() == nil {
+		if err := s.sync(ctx); err != nil {
 			return err
 		}
 	}
-	if err := c.sync(ctx); err != nil {
+	if err := s.sync(ctx); err != nil {
 		return err
 	}
 	return each(len(unknown), func(j int) error {
-		found, err := c.removeByID(ctx, &claims[unknown[j]])
+		found, err := c.removeByID(ctx, s, &claims[unknown[j]])
 		report(unknown[j], found, err)
 		return nil
 	})
 }
 
-func (c *conn) removeByID(ctx context.Context, cl *backend.Claim) (bool, error) {
+func (c *conn) removeByID(ctx context.Context, s *session, cl *backend.Claim) (bool, error) {
 	dir := c.dir(cl.Name)
-	children, err := c.children(ctx, dir)
+	children, err := s.children(ctx, dir)
 	for _, child := range children {
 		if id, _ := parseChild(child); id == cl.ID {
-			err := c.delete(ctx, dir+"/"+child, -1)
+			err := s.delete(ctx, dir+"/"+child, -1)
 			return err == nil, ignore(err, zk.ErrNoNode)
 		}
 	}
@@ -208,18 +236,21 @@ func (c *conn) removeByID(ctx context.Context, cl *backend.Claim) (bool, error) 
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	_, _, err := c.multi(ctx, &zk.SetDataRequest{Path: c.path(&cl), Data: layout.Record(&cl.Details), Version: -1})
+	s := c.pool.holderOf(&cl)
+	if s == nil {
+		return false, nil
+	}
+	_, _, err := s.multi(ctx, &zk.SetDataRequest{Path: c.path(&cl), Data: layout.Record(&cl.Details), Version: -1})
 	return err == nil, ignore(err, zk.ErrNoNode)
 }
 
 func (c *conn) Close(ctx context.Context) error {
-	c.heartbeat.Stop()
 	c.expirer.Stop()
 	c.sweeper.Stop()
 	deadline, _ := ctx.Deadline()
 	tidying, cancel := context.WithTimeout(ctx, time.Until(deadline)/2)
 	defer cancel()
 	c.sweep(tidying, 0)
-	c.close(ctx)
+	c.pool.close(ctx)
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 
 const beatsPerTTL = 40
 
-// A heartbeat is a cheap read, sent often while the client has claims. A write through
+// A heartbeat is a cheap read, sent often while a session has claims. A write through
 // a follower shows that the session lives, but only the follower's next report, within
 // half a tick, restarts its timer. If the follower dies first, the leader counts from
 // the request before, so that must be recent.
@@ -26,12 +26,12 @@ func (h *heartbeat) keepUp(ttl time.Duration) bool {
 	return last != nil && time.Now().Before(*last)
 }
 
-func (c *conn) beat(ctx context.Context) time.Duration {
-	if time.Now().After(*c.heartbeat.until.Load()) {
+func (s *session) beat(ctx context.Context) time.Duration {
+	if time.Now().After(*s.heartbeat.until.Load()) {
 		return 0
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.settings.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, s.settings.Timeout)
 	defer cancel()
-	_ = c.Ping(ctx) // a renewal finds out what is wrong
-	return max(c.ttl()/beatsPerTTL, time.Millisecond)
+	_, _ = s.get(ctx, s.top()) // a renewal finds out what is wrong
+	return max(s.ttl()/beatsPerTTL, time.Millisecond)
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -129,8 +130,8 @@ func (s *socket) Read(p []byte) (int, error) {
 	// The client would wait for nearly seven session timeouts.
 	_ = s.SetReadDeadline(time.Now().Add(s.link.patience))
 	n, err := s.Conn.Read(p)
-	if errors.Is(err, io.EOF) {
-		_ = s.link.fail(fmt.Errorf("%v closed the connection before it gave a session", s.RemoteAddr()))
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) { // a server that refuses says no more
+		_ = s.link.fail(fmt.Errorf("%v gave no session: it may have no quorum, be read-only, or be at maxClientCnxns", s.RemoteAddr()))
 	} else if err != nil {
 		_ = s.link.fail(err)
 	}

@@ -18,6 +18,18 @@ import (
 
 func childPrefix(id string) string { return "_c_" + id + "-lock-" }
 
+// maxSequenceLength is that of a sequence that has wrapped, with its minus sign.
+const maxSequenceLength = 11
+
+// pathLength is at least the length of a claim's path.
+func (c *conn) pathLength(cl *backend.Claim) int {
+	return len(c.dir(cl.Name)) + 1 + len(childPrefix(cl.ID)) + maxSequenceLength
+}
+
+// maxOperationBytes is at least the size of an operation on any claim's path, without
+// data or an ACL. A name has up to 514 bytes, each of which may be escaped as three.
+func (c *conn) maxOperationBytes() int { return len(c.root) + 514*3 + 128 }
+
 // parseChild gives a sequence of -1 if there is none, or it has wrapped.
 func parseChild(child string) (id string, sequence int64) {
 	head, tail, ok := strings.Cut(child, "-lock-")
@@ -46,11 +58,11 @@ func (c *conn) path(cl *backend.Claim) string {
 }
 
 // read returns the entries of those children that still exist, by name.
-func (c *conn) read(ctx context.Context, dir string, children []string) (map[string]backend.Entry, error) {
+func (s *session) read(ctx context.Context, dir string, children []string) (map[string]backend.Entry, error) {
 	var mu sync.Mutex
 	entries := map[string]backend.Entry{}
 	return entries, each(len(children), func(i int) error {
-		n, err := c.get(ctx, dir+"/"+children[i])
+		n, err := s.get(ctx, dir+"/"+children[i])
 		if n.stat != nil {
 			id, _ := parseChild(children[i])
 			mu.Lock()
@@ -62,8 +74,8 @@ func (c *conn) read(ctx context.Context, dir string, children []string) (map[str
 }
 
 // order lists a lock's children, oldest first.
-func (c *conn) order(ctx context.Context, dir string) ([]string, error) {
-	children, err := c.children(ctx, dir)
+func (s *session) order(ctx context.Context, dir string) ([]string, error) {
+	children, err := s.children(ctx, dir)
 	rank, regular := make(map[string]int64, len(children)), true
 	for _, child := range children {
 		_, rank[child] = parseChild(child)
@@ -71,7 +83,7 @@ func (c *conn) order(ctx context.Context, dir string) ([]string, error) {
 	}
 	if !regular && err == nil {
 		var entries map[string]backend.Entry
-		entries, err = c.read(ctx, dir, children)
+		entries, err = s.read(ctx, dir, children)
 		for _, child := range children {
 			rank[child] = entries[child].Seq
 		}
@@ -89,7 +101,7 @@ type limits struct {
 }
 
 // limitsOf gives 0 for a child that has gone.
-func (c *conn) limitsOf(ctx context.Context, dir string, children []string) ([]int, error) {
+func (c *conn) limitsOf(ctx context.Context, s *session, dir string, children []string) ([]int, error) {
 	l, found := &c.limits, make([]int, len(children))
 	var unknown []string
 	l.mu.Lock()
@@ -99,7 +111,7 @@ func (c *conn) limitsOf(ctx context.Context, dir string, children []string) ([]i
 		}
 	}
 	l.mu.Unlock()
-	entries, err := c.read(ctx, dir, unknown)
+	entries, err := s.read(ctx, dir, unknown)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -114,10 +126,12 @@ func (c *conn) limitsOf(ctx context.Context, dir string, children []string) ([]i
 	return found, err
 }
 
+// standing reads through the claim's own session, since the server of another may not
+// have its znode yet.
 func (c *conn) standing(ctx context.Context, cl *backend.Claim) (backend.Standing, error) {
-	dir := c.dir(cl.Name)
+	dir, owner := c.dir(cl.Name), c.pool.sessionOf(cl)
 	own, zxid := parseRef(cl)
-	children, err := c.order(ctx, dir)
+	children, err := owner.order(ctx, dir)
 	at := slices.Index(children, own)
 	if err != nil || at < 0 {
 		return backend.Standing{}, err
@@ -125,7 +139,7 @@ func (c *conn) standing(ctx context.Context, cl *backend.Claim) (backend.Standin
 	// An exclusive claim needs no limits: anything ahead is in its way.
 	limits := slices.Repeat([]int{1}, at)
 	if cl.Limit > 1 {
-		if limits, err = c.limitsOf(ctx, dir, children[:at]); err != nil {
+		if limits, err = c.limitsOf(ctx, owner, dir, children[:at]); err != nil {
 			return backend.Standing{}, err
 		}
 	}
@@ -137,12 +151,14 @@ func (c *conn) standing(ctx context.Context, cl *backend.Claim) (backend.Standin
 	}
 	backend.Grant(entries)
 	s := queue.Standing(entries, len(entries)-1)
-	if s.Ref = cl.Ref; s.State == backend.Waiting {
+	if s.Ref = cl.Ref; s.State == backend.Granted {
+		c.pool.noteGrant(cl.ID)
+	} else {
 		var blockers []string
 		for _, i := range queue.Blockers(entries, len(entries)-1) {
 			blockers = append(blockers, entries[i].ID)
 		}
-		s.Wait = func(ctx context.Context) (int64, error) { return 0, c.awaitChange(ctx, dir, blockers) }
+		s.Wait = func(ctx context.Context) (int64, error) { return 0, owner.awaitChange(ctx, dir, blockers) }
 	}
 	return s, nil
 }

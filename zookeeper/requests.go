@@ -2,7 +2,6 @@ package zookeeper
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -32,16 +31,6 @@ func each(n int, do func(i int) error) error {
 		}
 	}
 	return nil
-}
-
-// ignore turns the listed errors into nil.
-func ignore(err error, harmless ...error) error {
-	for _, h := range harmless {
-		if errors.Is(err, h) {
-			return nil
-		}
-	}
-	return err
 }
 
 type node struct {
@@ -74,6 +63,15 @@ func (s *session) sync(ctx context.Context) error {
 	return err
 }
 
+// passLeader is sync with a quorum behind it. A leader that has been deposed, and does
+// not know it yet, still answers a sync, but cannot commit a transaction.
+func (s *session) passLeader(ctx context.Context) error {
+	_, _, err := s.multi(ctx, exists(s.top()))
+	return ignore(err, zk.ErrNoNode)
+}
+
+func exists(path string) any { return &zk.CheckVersionRequest{Path: path, Version: -1} }
+
 func (s *session) delete(ctx context.Context, path string, version int32) error {
 	_, err := call(ctx, s, func(z *zk.Conn) (struct{}, error) { return struct{}{}, z.Delete(path, version) })
 	return err
@@ -95,7 +93,7 @@ func (s *session) multi(ctx context.Context, ops ...any) (results []zk.MultiResp
 	results, err = callOr(ctx, s, func(z *zk.Conn) ([]zk.MultiResponse, error) { return z.Multi(ops...) }, abandon)
 	for i, r := range results {
 		if r.Error != nil {
-			return nil, i, r.Error
+			return nil, i, explain(r.Error)
 		}
 	}
 	if err == nil && len(results) != len(ops) {

@@ -13,25 +13,30 @@ import (
 
 // Results are persistent znodes, since those with a TTL need a server setting.
 
-// now is the leader's time as of the last acquire, which comes before every
-// Remember and every Recall that matters. It errs early.
-func (c *conn) now() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
-
 func (c *conn) resultPath(escaped string) string {
 	return c.root + "/" + layout.Results + "/" + escaped
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
+	s := c.pool.holderOf(&cl)
+	if s == nil {
+		return false, nil
+	}
 	acl, err := c.rights(ctx)
 	if err != nil {
 		return false, err
 	}
-	const margin = 250 * time.Millisecond // for what now errs by
-	escaped, expires := layout.Plain.Escape(cl.Name), c.now().Add(keep+margin)
-	bucket, data := layout.Bucket(expires, keep), layout.Result(result, expires)
-	c.expirer.Within(layout.Due(bucket, c.now()))
-	entry := c.root + "/" + layout.Expiries + "/" + bucket
+	const margin = 250 * time.Millisecond // for the request's way, and for clocks that drift
+	start, escaped, bucket := time.Now(), layout.Plain.Escape(cl.Name), ""
 	for replace, listed := false, false; ; {
+		// keep counts from the write that succeeds, however long the earlier ones took.
+		expires := c.clock.latest().Add(keep + margin)
+		if bucket < layout.Bucket(expires, keep) {
+			// The bucket may have to be made first, so the slower the link, the later it is.
+			bucket, listed = layout.Bucket(expires.Add(2*time.Since(start)), keep), false
+			c.expirer.Within(layout.Due(bucket, c.clock.earliest()))
+		}
+		entry, data := c.root+"/"+layout.Expiries+"/"+bucket, layout.Result(result, expires)
 		ops := []any{exists(c.path(&cl)), &zk.CreateRequest{Path: c.resultPath(escaped), Data: data, Acl: acl}}
 		if replace {
 			ops[1] = &zk.SetDataRequest{Path: c.resultPath(escaped), Data: data, Version: -1}
@@ -39,11 +44,11 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 		if !listed {
 			ops = append(ops, &zk.CreateRequest{Path: entry + "/" + escaped, Acl: acl})
 		}
-		_, failed, err := c.multi(ctx, ops...)
+		_, failed, err := s.multi(ctx, ops...)
 		missing, there := errors.Is(err, zk.ErrNoNode), errors.Is(err, zk.ErrNodeExists)
 		switch {
 		case failed <= 0 || !missing && !there:
-			return err == nil, ignore(err, zk.ErrNoNode)
+			return err == nil, c.explainDenial(ignore(err, zk.ErrNoNode))
 		case failed == 1 && (there || replace):
 			replace, err = !replace, nil
 		case failed == 1:
@@ -60,22 +65,32 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	if c.skew.Load() != 0 { // it has seen the leader's clock
+	if c.clock.known() {
 		c.expirer.Start()
 	}
-	if err := c.sync(ctx); err != nil {
+	// The Recall that decides comes after an acquire. If that used this session, its
+	// server has every earlier result. Otherwise the server may follow a deposed leader.
+	catchUp := c.sync
+	if c.pool.size() > 1 {
+		catchUp = c.passLeader
+	}
+	if err := catchUp(ctx); err != nil {
 		return nil, false, err
 	}
 	n, err := c.get(ctx, c.resultPath(layout.Plain.Escape(name)))
 	if n.stat == nil {
-		return nil, false, err
+		if err == nil && c.hidesOthers.Load() {
+			// If the results are another account's, the work could not be recorded.
+			_, err = c.get(ctx, c.root+"/"+layout.Results)
+		}
+		return nil, false, c.explainDenial(err)
 	}
-	return layout.Unexpired(n.data, c.now())
+	return layout.Unexpired(n.data, c.clock.earliest())
 }
 
 func (c *conn) expire(ctx context.Context) time.Duration {
 	top := c.root + "/" + layout.Expiries
-	return layout.Sweep(ctx, c.now,
+	return layout.Sweep(ctx, c.clock.earliest,
 		func(ctx context.Context) ([]string, error) { return c.children(ctx, top) },
 		func(ctx context.Context, bucket string) error { return c.emptyBucket(ctx, top+"/"+bucket) })
 }
@@ -89,7 +104,7 @@ func (c *conn) emptyBucket(ctx context.Context, bucket string) error {
 			// Removing the entry in the same step keeps a slow sweeper from taking a
 			// new result, whose version starts again, for the one that it read.
 			ops := []any{&zk.DeleteRequest{Path: bucket + "/" + entries[i], Version: -1}}
-			if layout.Expired(n.data, c.now()) {
+			if layout.Expired(n.data, c.clock.earliest()) {
 				ops = append(ops, &zk.DeleteRequest{Path: c.resultPath(entries[i]), Version: n.stat.Version})
 			}
 			if err == nil {

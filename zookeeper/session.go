@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -18,9 +19,12 @@ const maxInFlight = 512
 
 // A session gives contexts to a client that has none.
 type session struct {
-	config   Config
-	settings backend.Settings
-	inFlight *semaphore.Weighted
+	config    Config
+	settings  backend.Settings
+	root      string // "" or the namespace's path
+	inFlight  *semaphore.Weighted
+	heartbeat heartbeat
+	watches   watches
 	// abandoned counts the creates that may still happen, though their callers have gone.
 	abandoned atomic.Int32
 
@@ -29,9 +33,13 @@ type session struct {
 	closed bool
 }
 
-func newSession(config Config, s backend.Settings) *session {
-	return &session{config: config, settings: s, inFlight: semaphore.NewWeighted(maxInFlight)}
+func newSession(config Config, settings backend.Settings, root string) *session {
+	s := &session{config: config, settings: settings, root: root, inFlight: semaphore.NewWeighted(maxInFlight)}
+	s.heartbeat.Do, s.watches.byPath = s.beat, map[string]context.Context{}
+	return s
 }
+
+func (s *session) top() string { return cmp.Or(s.root, "/") }
 
 // current returns the link. It replaces one that has been down for longer than its
 // session could live: a restored ensemble would refuse that one for ever.
@@ -90,7 +98,7 @@ func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)
 	}()
 	select {
 	case <-done:
-		return value, err
+		return value, explain(err)
 	case <-ctx.Done():
 	}
 	if abandon != nil {
@@ -104,6 +112,7 @@ func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)
 }
 
 func (s *session) close(ctx context.Context) {
+	s.heartbeat.Stop()
 	s.mu.Lock()
 	s.closed = true
 	l := s.link

@@ -3,10 +3,12 @@ package zookeeper
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -21,7 +23,8 @@ const linger = time.Second
 // A tree makes and removes the znodes above the claims.
 type tree struct {
 	*session
-	root string // "" or the namespace's path
+	// hidesOthers is set if the root has digest accounts that new znodes leave out.
+	hidesOthers atomic.Bool
 
 	mu      sync.Mutex
 	acl     []zk.ACL         // nil until the root is known to exist
@@ -49,8 +52,6 @@ func (t *tree) nameOf(child string) (string, bool) {
 	return layout.Plain.Unescape(child)
 }
 
-func (t *tree) top() string { return path.Join("/", t.root) }
-
 // rights returns the ACL for new znodes, which is the root's. A root that is missing
 // is made private to the client's credentials, if it has any.
 func (t *tree) rights(ctx context.Context) ([]zk.ACL, error) {
@@ -74,14 +75,35 @@ func (t *tree) rights(ctx context.Context) ([]zk.ACL, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The server hides digests from an account without the admin right.
-	if slices.ContainsFunc(acl, func(a zk.ACL) bool { return a.Scheme == "digest" && strings.HasSuffix(a.ID, ":x") }) {
-		acl = own
+	// The server hides digests from an account without the admin right, so they cannot
+	// be copied. The client's own credentials take their place.
+	hidden := func(a zk.ACL) bool { return a.Scheme == "digest" && strings.HasSuffix(a.ID, ":x") }
+	if visible := slices.DeleteFunc(slices.Clone(acl), hidden); len(visible) < len(acl) {
+		t.hidesOthers.Store(len(acl)-len(visible) > 1)
+		if acl = visible; t.config.User != "" {
+			acl = append(acl, own...)
+		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.acl = acl
 	return acl, nil
+}
+
+// aclBytes is at least the size of an ACL in a request.
+func aclBytes(acl []zk.ACL) (n int) {
+	for _, a := range acl {
+		n += 12 + len(a.Scheme) + len(a.ID)
+	}
+	return n
+}
+
+// explainDenial adds the likely cause to a denial, where accounts share a namespace.
+func (t *tree) explainDenial(err error) error {
+	if errors.Is(err, zk.ErrNoAuth) && t.hidesOthers.Load() {
+		return fmt.Errorf("%w; accounts that share %s each need the admin right on it, or their znodes are private", err, t.top())
+	}
+	return err
 }
 
 // makePath makes a persistent znode and those above it.

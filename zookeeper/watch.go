@@ -20,15 +20,15 @@ type watches struct {
 }
 
 // watch returns a context that ends when a znode changes, or at once if it is gone.
-func (c *conn) watch(ctx context.Context, path string) (context.Context, error) {
-	w := &c.watches
+func (s *session) watch(ctx context.Context, path string) (context.Context, error) {
+	w := &s.watches
 	w.mu.Lock()
 	fired := w.byPath[path]
 	w.mu.Unlock()
 	if fired != nil {
 		return fired, nil
 	}
-	return call(ctx, c.session, func(z *zk.Conn) (context.Context, error) {
+	return call(ctx, s, func(z *zk.Conn) (context.Context, error) {
 		// ExistsW would leave a watch for ever on a znode that is gone.
 		_, _, events, err := z.GetW(path)
 		if err != nil {
@@ -50,14 +50,14 @@ func (c *conn) watch(ctx context.Context, path string) (context.Context, error) 
 }
 
 // awaitChange returns when one of a lock's children may be gone.
-func (c *conn) awaitChange(ctx context.Context, dir string, blockers []string) error {
+func (s *session) awaitChange(ctx context.Context, dir string, blockers []string) error {
 	if len(blockers) > maxWatched {
-		return c.awaitChildren(ctx, dir, blockers)
+		return s.awaitChildren(ctx, dir, blockers)
 	}
 	ctx, wake := context.WithCancel(ctx)
 	defer wake()
 	for _, child := range blockers {
-		fired, err := c.watch(ctx, dir+"/"+child)
+		fired, err := s.watch(ctx, dir+"/"+child)
 		if errors.Is(err, zk.ErrNoNode) || ctx.Err() != nil {
 			return nil
 		}
@@ -70,8 +70,8 @@ func (c *conn) awaitChange(ctx context.Context, dir string, blockers []string) e
 	return nil
 }
 
-func (c *conn) awaitChildren(ctx context.Context, dir string, blockers []string) error {
-	events, err := call(ctx, c.session, func(z *zk.Conn) (<-chan zk.Event, error) {
+func (s *session) awaitChildren(ctx context.Context, dir string, blockers []string) error {
+	events, err := call(ctx, s, func(z *zk.Conn) (<-chan zk.Event, error) {
 		children, _, events, err := z.ChildrenW(dir)
 		slices.Sort(children)
 		for _, child := range blockers {

@@ -4,8 +4,8 @@
 //	zk://h1:2181/chroot
 //
 // Credentials are for digest authentication. A path is put before the namespace.
-// A client has one session, so all its locks have the client's TTL, as the server
-// limits it.
+// A TTL belongs to a session, so all of a client's locks have the client's TTL, as
+// the server limits it.
 package zookeeper
 
 import (
@@ -56,6 +56,6 @@ func New(config Config) backend.Backend {
 		if root == "/" {
 			root = ""
 		}
-		return connect(newSession(config, s), root), nil
+		return connect(newSession(config, s, root)), nil
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"log"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/relay"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/internal/storetest"
@@ -44,9 +46,15 @@ func TestSecure(t *testing.T) {
 	raw := direct(t, s)
 	const least = zk.PermCreate | zk.PermDelete | zk.PermRead | zk.PermWrite
 	storetest.Must(t, errors.Join(
-		errOf(raw.Create("/anylock", nil, 0, zk.DigestACL(least, "least", "secret"))),
+		errOf(raw.Create("/anylock", nil, 0, append(zk.DigestACL(least, "least", "secret"), zk.DigestACL(zk.PermAll, s.User, s.Password)...))),
 		errOf(raw.SetACL("/", zk.WorldACL(zk.PermRead), -1))))
 	storetest.Secure(t, s, storetest.As(s, "least", "secret"))
+}
+
+func TestRequiredLogin(t *testing.T) {
+	s := servers.Need(t, servers.ZooKeeper, servers.Options{Auth: true, Settings: []string{"enforce.auth.enabled=true", "enforce.auth.schemes=digest"}})
+	storetest.Lock(t, storetest.Open(t, s.URL()), "x")
+	_ = storetest.Refused(t, "zk://"+s.Nodes[0].Addr, anylock.ErrDenied, "")
 }
 
 func TestOneServer(t *testing.T) {
@@ -100,14 +108,45 @@ func TestOneServer(t *testing.T) {
 		storetest.Busy(t, storetest.Open(t, s.URL()), "moved")
 		storetest.Must(t, errors.Join(held.Err(), c.Close()))
 	})
+	accounts := func(t *testing.T, namespace string, acl ...[]zk.ACL) (a, b *anylock.Client) {
+		storetest.Must(t, errOf(raw.Create("/"+namespace, nil, 0, slices.Concat(acl...))))
+		return storetest.Open(t, storetest.As(s, "a", "1")+"?namespace="+namespace), storetest.Open(t, storetest.As(s, "b", "2")+"?namespace="+namespace)
+	}
+	const noAdmin = zk.PermAll &^ zk.PermAdmin
+	nothing := func(context.Context) ([]byte, error) { return nil, nil }
+	for name, acl := range map[string][][]zk.ACL{
+		"two-admins":    {zk.DigestACL(zk.PermAll, "a", "1"), zk.DigestACL(zk.PermAll, "b", "2")},
+		"digest-and-ip": {zk.DigestACL(noAdmin, "a", "1"), {{Perms: noAdmin, Scheme: "ip", ID: "127.0.0.1"}}},
+	} {
+		t.Run("accounts share a namespace with "+name, func(t *testing.T) {
+			a, b := accounts(t, name, acl...)
+			storetest.Lock(t, a, "x")
+			storetest.Busy(t, b, "x")
+			for i, c := range []*anylock.Client{a, b} {
+				_, ran, err := c.Once(t.Context(), "k", time.Hour, nothing)
+				if storetest.Must(t, err); ran != (i == 0) {
+					t.Errorf("call %d of Once says that it ran: %t", i, ran)
+				}
+			}
+		})
+	}
+	t.Run("an account that cannot record its work is told why, and does none", func(t *testing.T) {
+		a, b := accounts(t, "no-admins", zk.DigestACL(noAdmin, "a", "1"), zk.DigestACL(noAdmin, "b", "2"))
+		_, _, err := a.Once(t.Context(), "first", time.Hour, nothing)
+		storetest.Must(t, err)
+		_, ran, err := b.Once(t.Context(), "second", time.Hour, nothing)
+		if storetest.Is(t, err, anylock.ErrDenied); ran || !strings.Contains(err.Error(), "admin right") {
+			t.Errorf("Once says that it ran: %t, and gives %v", ran, err)
+		}
+	})
 	t.Run("an empty namespace leaves the server's own znode alone", func(t *testing.T) {
 		c := storetest.Open(t, s.URL()+"?namespace=")
 		storetest.Lock(t, c, "zookeeper")
 		storetest.Queue(t, c, "zookeeper", 0)
 	})
 	t.Run("the TTL is the server's", func(t *testing.T) {
-		if ttl := storetest.Lock(t, storetest.Open(t, s.URL()+"?ttl=1h"), "ttl").TTL(); ttl != 2*time.Minute {
-			t.Errorf("the TTL is %v, and the server's longest is 2m", ttl)
+		if ttl := storetest.Lock(t, storetest.Open(t, s.URL()+"?ttl=1h"), "ttl").TTL(); ttl != 40*time.Second {
+			t.Errorf("the TTL is %v, and the server's longest is 40s", ttl)
 		}
 	})
 	t.Run("excludes zk.Lock", func(t *testing.T) {
@@ -138,6 +177,22 @@ func TestOneServer(t *testing.T) {
 		}
 		if grown := runtime.NumGoroutine() - before; grown > 20 { // each watch has one
 			t.Errorf("%d more goroutines", grown)
+		}
+	})
+	t.Run("a slow reply does not shorten a result's keep", func(t *testing.T) {
+		link := storetest.Relay(t, addr)
+		const keep = time.Second
+		conn, ctx := connect(t, zookeeper.Config{Servers: []string{link.Addr()}}), storetest.Within(t)
+		storetest.Must(t, conn.Ping(ctx))
+		link.Delay(keep / 2)
+		held := acquire(ctx, t, conn, "slow", 1)[0]
+		link.Delay(0)
+		storetest.Must(t, errOf(conn.Remember(ctx, held, nil, keep)))
+		stored := time.Now()
+		data, stat, err := raw.Get("/anylock/=r/" + held.Name)
+		storetest.Must(t, err)
+		if layout.Expired(data, time.UnixMilli(stat.Mtime).Add(keep)) || !layout.Expired(data, stored.Add(3*keep)) {
+			t.Errorf("a result that was stored at %d for %v is %q", stat.Mtime, keep, data)
 		}
 	})
 	t.Run("a client recovers from a wiped ensemble", func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -36,11 +37,11 @@ func startZooKeeper(ctx context.Context, s *Store) error {
 	}
 	for i, n := range s.Nodes {
 		n.spec.files = map[string]string{
-			"zoo.cfg":   lines(append(zooKeeperConfig(n), ensemble...)...),
+			"zoo.cfg":   lines(slices.Concat(zooKeeperConfig(n), ensemble, s.options.Settings)...),
 			"data/myid": strconv.Itoa(i + 1),
 		}
 		n.spec.argv = []string{
-			"java", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+			"java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 			"-Djava.net.preferIPv4Stack=true",
 			"-Dzookeeper.jmx.log4j.disable=true",
 			"-Dznode.container.checkIntervalMs=1000",
@@ -59,9 +60,7 @@ func zooKeeperConfig(n *Node) []string {
 		"initLimit=50",
 		"syncLimit=10",
 		"minSessionTimeout=400",
-		"maxSessionTimeout=120000",
-		"maxClientCnxns=0",
-		"4lw.commands.whitelist=*",
+		"maxSessionTimeout=40000", // as with the default tick
 		"admin.enableServer=false",
 	}
 	s := n.store
@@ -78,6 +77,21 @@ func zooKeeperConfig(n *Node) []string {
 		"ssl.trustStore.type=PEM",
 		"ssl.trustStore.location="+filepath.ToSlash(s.CA),
 	)
+}
+
+// RestartReadOnly starts a ZooKeeper server that serves reads without a quorum, and
+// returns when it does so. The other servers must be down. Restart undoes it.
+func (n *Node) RestartReadOnly(ctx context.Context) error {
+	if err := n.Kill(); err != nil {
+		return err
+	}
+	usual := n.spec.argv
+	n.spec.argv = slices.Insert(slices.Clone(usual), 1, "-Dreadonlymode.enabled=true")
+	err := n.spawn(ctx)
+	if n.spec.argv = usual; err != nil {
+		return err
+	}
+	return n.await(ctx, func(ctx context.Context) error { return zooKeeperStatus(ctx, n).has("Mode: read-only") })
 }
 
 func zooKeeperStatus(ctx context.Context, n *Node) reply {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/sessions"
 )
@@ -23,22 +25,36 @@ type conn struct {
 	login   *login // nil if the client is the user's
 	prefix  string
 	pool    *sessions.Pool
-	keeps   keeps
 	watches watches
 	hedges  *semaphore.Weighted
 
-	lastTerm atomic.Uint64 // of the cluster, as last read
+	resultLeases resultLeases
+	waiting      sync.Map // has the IDs of the claims that are queued and have not been granted
+	retiredKeys  sync.Map // gives the ID of the last claim that may use a key
+
+	maxOps     atomic.Int64  // in one transaction, as far as is known
+	lastTerm   atomic.Uint64 // of the cluster, as last read
+	commonTerm atomic.Uint64 // one that every member has been seen to reach
 }
 
 func connect(client *clientv3.Client, l *login, s backend.Settings) *conn {
 	c := &conn{client: client, login: l, prefix: layout.Prefix(s.Namespace, "/"), hedges: semaphore.NewWeighted(maxHedges)}
 	c.pool, c.watches.byPrefix = sessions.NewPool(c), map[string]*watch{}
 	c.watches.ctx, c.watches.stop = context.WithCancel(context.Background())
+	c.maxOps.Store(batch.Max)
 	return c
 }
 
-func (c *conn) dir(name string) string       { return c.prefix + layout.Plain.Escape(name) + "/" }
-func (c *conn) key(cl *backend.Claim) string { return c.dir(cl.Name) + c.pool.KeyOf(cl) }
+func (c *conn) dir(name string) string { return c.prefix + layout.Plain.Escape(name) + "/" }
+
+func (c *conn) key(cl *backend.Claim) string {
+	dir := c.dir(cl.Name)
+	key := dir + c.pool.KeyOf(cl)
+	if lastUser, retired := c.retiredKeys.Load(key); retired && lastUser != cl.ID {
+		return dir + cl.ID
+	}
+	return key
+}
 
 func (*conn) Info() backend.Info { return backend.Info{Name: "etcd", Sessions: true} }
 
@@ -46,31 +62,15 @@ func (*conn) Classify(err error) error {
 	if matches(err, rpctypes.ErrAuthFailed, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty) {
 		return backend.ErrDenied
 	}
+	if matches(err, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge) || isOverGRPCLimit(err) { // even one operation is over the server's limit
+		return backend.ErrInvalid
+	}
 	return backend.ErrUnavailable
 }
 
 // txn runs ops in one transaction. A member that has no leader refuses it at once.
 func (c *conn) txn(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	return c.client.Txn(clientv3.WithRequireLeader(ctx)).If(conditions...).Then(ops...).Commit()
-}
-
-// nested runs transactions as one, and returns their outcomes and its revision.
-func (c *conn) nested(ctx context.Context, txns []clientv3.Op) (outcomes []*pb.TxnResponse, revision int64, err error) {
-	if len(txns) == 1 { // which the server does faster by itself
-		resp, err := c.client.Do(clientv3.WithRequireLeader(ctx), txns[0])
-		if err != nil {
-			return nil, 0, err
-		}
-		return append(outcomes, (*pb.TxnResponse)(resp.Txn())), resp.Txn().Header.Revision, nil
-	}
-	resp, err := c.txn(ctx, nil, txns...)
-	if err != nil {
-		return nil, 0, err
-	}
-	for _, r := range resp.Responses {
-		outcomes = append(outcomes, r.GetResponseTxn())
-	}
-	return outcomes, resp.Header.Revision, nil
 }
 
 func (c *conn) read(ctx context.Context, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
@@ -114,8 +114,18 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string
 	return names, next, nil
 }
 
-// ifHeld makes a write if the claim is still there.
+// wasGranted says whether a claim has been granted with its Seq. A new key always queues
+// behind the older ones, so such a claim keeps its grant for as long as its key exists.
+func (c *conn) wasGranted(cl *backend.Claim) bool {
+	_, waits := c.waiting.Load(cl.ID)
+	return !waits && cl.Seq > 0 && cl.Seq == revisionOf(cl)
+}
+
+// ifHeld makes a write if the claim still has its grant.
 func (c *conn) ifHeld(ctx context.Context, cl *backend.Claim, write clientv3.Op) (bool, error) {
+	if !c.wasGranted(cl) {
+		return false, nil
+	}
 	resp, err := c.txn(ctx, madeAt(c.key(cl), cl.Seq), write)
 	return err == nil && resp.Succeeded, err
 }

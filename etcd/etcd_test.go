@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/etcd"
@@ -21,8 +22,8 @@ import (
 	"github.com/anylock/anylock/internal/storetest"
 )
 
-func direct(t *testing.T, s *servers.Store) *clientv3.Client {
-	c, err := clientv3.New(clientv3.Config{Endpoints: s.Addrs(), Username: s.User, Password: s.Password, TLS: s.TLS(), Logger: zap.NewNop()})
+func direct(t *testing.T, s *servers.Store, opts ...grpc.DialOption) *clientv3.Client {
+	c, err := clientv3.New(clientv3.Config{Endpoints: s.Addrs(), Username: s.User, Password: s.Password, TLS: s.TLS(), Logger: zap.NewNop(), DialOptions: opts})
 	storetest.Must(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c

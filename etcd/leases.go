@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -22,8 +23,9 @@ import (
 // counts only in the term in which the lease was granted, and keys move to the new one.
 type session struct {
 	*conn
-	ttl   time.Duration
-	lease atomic.Pointer[lease]
+	ttl     time.Duration
+	lease   atomic.Pointer[lease]
+	renewed atomic.Pointer[time.Time] // from when the lease last counted
 }
 
 type lease struct {
@@ -72,6 +74,7 @@ func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (_ sessions
 		}
 	}
 	s := &session{conn: c}
+	s.renewed.Store(new(time.Now()))
 	if first.id, s.ttl, err = c.grant(ctx, ttl); err != nil {
 		return nil, 0, err
 	}
@@ -82,6 +85,15 @@ func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (_ sessions
 func (s *session) ID() string { return strconv.FormatInt(int64(s.lease.Load().id), 16) }
 
 func (s *session) KeepAlive(ctx context.Context) error {
+	start := time.Now()
+	err := s.renewOrReplace(ctx)
+	if err == nil {
+		s.renewed.Store(&start)
+	}
+	return err
+}
+
+func (s *session) renewOrReplace(ctx context.Context) error {
 	for {
 		current := s.lease.Load()
 		// A deposed leader does not know a later lease, so only Present says that a claim is gone.
@@ -95,6 +107,12 @@ func (s *session) KeepAlive(ctx context.Context) error {
 			return err
 		}
 		id, _, err := s.grant(ctx, s.ttl)
+		if isFull(err) && !unknown {
+			if why := s.keepLease(ctx, current, term); why != nil {
+				return fmt.Errorf("%w, and %w", err, why)
+			}
+			continue // to renew it in this term
+		}
 		// Another call's lease may have been granted before this call began.
 		if err != nil || s.lease.CompareAndSwap(current, &lease{id, term}) {
 			return err
@@ -161,22 +179,19 @@ type made struct {
 
 // keep notes which keys exist, once those are on the session's lease.
 func (s *session) keep(ctx context.Context, keys []made, kept map[string]bool) error {
-	txn := func(ops []clientv3.Op) (*clientv3.TxnResponse, error) {
-		return hedged(ctx, s.conn, func(ctx context.Context) (*clientv3.TxnResponse, error) { return s.txn(ctx, nil, ops...) })
-	}
 	reads := make([]clientv3.Op, len(keys))
 	for i, k := range keys {
 		reads[i] = clientv3.OpGet(k.key)
 	}
 	for {
-		resp, err := txn(reads)
-		if err != nil {
-			return err
-		}
+		outcomes := s.run(ctx, s.sendHedged, reads)
 		current := s.lease.Load().id // after the read, so that no key moves back
 		var moves []clientv3.Op
-		for i, r := range resp.Responses {
-			key, found := keys[i].key, r.GetResponseRange().Kvs
+		for i, o := range outcomes {
+			if o.err != nil {
+				return o.err
+			}
+			key, found := keys[i].key, o.read.Kvs
 			if kept[key] = len(found) > 0 && found[0].CreateRevision == keys[i].revision; kept[key] && found[0].Lease != int64(current) {
 				unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", found[0].ModRevision)
 				move := clientv3.OpPut(key, "", clientv3.WithIgnoreValue(), clientv3.WithLease(current))
@@ -186,8 +201,10 @@ func (s *session) keep(ctx context.Context, keys []made, kept map[string]bool) e
 		if len(moves) == 0 {
 			return nil
 		}
-		if _, err := txn(moves); err != nil {
-			return err
+		for _, o := range s.run(ctx, s.sendHedged, moves) {
+			if o.err != nil {
+				return o.err
+			}
 		}
 	}
 }

@@ -7,11 +7,14 @@ import (
 	"strconv"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/queue"
+	"github.com/anylock/anylock/internal/sessions"
 )
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
@@ -31,18 +34,25 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		empty := clientv3.Compare(clientv3.CreateRevision(dir).WithPrefix(), "=", 0)
 		ops[i] = clientv3.OpTxn([]clientv3.Cmp{empty}, put, contended)
 	}
-	outcomes, revision, err := c.nested(ctx, ops)
-	if err != nil {
-		return sessionError(err)
+	outcomes := c.run(ctx, c.send, ops)
+	if !slices.ContainsFunc(outcomes, func(o outcome) bool { return !matches(o.err, rpctypes.ErrLeaseNotFound) }) {
+		return sessions.ErrGone
 	}
-	for i, r := range outcomes {
+	for i, o := range outcomes {
 		var s backend.Standing
-		if r.Succeeded {
-			s = backend.Standing{State: backend.Granted, Seq: revision}
-		} else if len(r.Responses) > 0 {
-			s = c.standing(&claims[i], r.Responses[1].GetResponseRange().Kvs, revision)
+		switch {
+		case o.err != nil:
+			report(i, s, sessionError(o.err))
+			continue
+		case o.txn.Succeeded:
+			s = backend.Standing{State: backend.Granted, Seq: o.revision}
+		case len(o.txn.Responses) > 0:
+			s = c.standing(&claims[i], o.txn.Responses[1].GetResponseRange().Kvs, o.revision)
 		}
-		s.Ref = strconv.FormatInt(revision, 10)
+		if s.State == backend.Waiting {
+			c.waiting.Store(claims[i].ID, nil)
+		}
+		s.Ref = strconv.FormatInt(o.revision, 10)
 		report(i, s, nil)
 	}
 	return nil
@@ -59,20 +69,13 @@ func madeAt(key string, revision int64) []clientv3.Cmp {
 	return []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", revision)}
 }
 
-// queues reads the keys of names, and gives each name's to use.
-func (c *conn) queues(ctx context.Context, n int, name func(i int) string, use func(i int, kvs []*mvccpb.KeyValue, revision int64)) error {
-	ops := make([]clientv3.Op, n)
-	for i := range ops {
-		ops[i] = clientv3.OpGet(c.dir(name(i)), clientv3.WithPrefix())
+// queues reads the keys of names.
+func (c *conn) queues(ctx context.Context, names []string) []outcome {
+	ops := make([]clientv3.Op, len(names))
+	for i, name := range names {
+		ops[i] = clientv3.OpGet(c.dir(name), clientv3.WithPrefix())
 	}
-	resp, err := c.txn(ctx, nil, ops...)
-	if err != nil {
-		return err
-	}
-	for i, r := range resp.Responses {
-		use(i, r.GetResponseRange().Kvs, resp.Header.Revision)
-	}
-	return nil
+	return c.run(ctx, c.send, ops)
 }
 
 // entries returns a queue, and each entry's key. It sorts kvs.
@@ -91,64 +94,92 @@ func (c *conn) standing(cl *backend.Claim, kvs []*mvccpb.KeyValue, revision int6
 	all, keys := entries(dir, kvs)
 	at := queue.Index(all, cl.ID)
 	s := queue.Standing(all, at)
-	if s.State == backend.Waiting {
+	switch id := cl.ID; s.State {
+	case backend.Granted:
+		c.waiting.Delete(id)
+	case backend.Waiting:
 		for i := range all {
 			all[i].Details = backend.Details{ID: keys[i], Limit: all[i].Limit}
 		}
-		s.Wait = func(ctx context.Context) (int64, error) { return c.wait(ctx, dir, all[:at+1], revision) }
+		s.Wait = func(ctx context.Context) (int64, error) {
+			seq, err := c.wait(ctx, dir, all[:at+1], revision)
+			if seq > 0 {
+				c.waiting.Delete(id)
+			}
+			return seq, err
+		}
 	}
 	return s
 }
 
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return c.queues(ctx, len(claims), func(i int) string { return claims[i].Name },
-		func(i int, kvs []*mvccpb.KeyValue, revision int64) {
-			report(i, c.standing(&claims[i], kvs, revision), nil)
-		})
+	for i, o := range c.queues(ctx, queue.Names(claims)) {
+		report(i, c.standing(&claims[i], o.read.GetKvs(), o.revision), o.err)
+	}
+	return nil
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
-	return c.queues(ctx, len(names), func(i int) string { return names[i] },
-		func(i int, kvs []*mvccpb.KeyValue, _ int64) {
-			all, _ := entries(c.dir(names[i]), kvs)
-			report(i, all, nil)
-		})
+	for i, o := range c.queues(ctx, names) {
+		all, _ := entries(c.dir(names[i]), o.read.GetKvs())
+		report(i, all, o.err)
+	}
+	return nil
 }
 
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	return c.pool.Renew(ctx, claims, report)
+	return c.pool.Renew(ctx, claims, func(i int, r backend.Renewal, err error) {
+		r.Alive = r.Alive && (claims[i].Seq == 0 || c.wasGranted(&claims[i]))
+		report(i, r, err)
+	})
 }
 
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	return c.pool.Release(ctx, claims, report)
+	return c.pool.Release(ctx, claims, func(i int, found bool, err error) {
+		if err == nil {
+			c.waiting.Delete(claims[i].ID)
+		}
+		report(i, found, err)
+	})
 }
 
 func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	keys, revisions := make([]string, len(claims)), make([]int64, len(claims))
-	var unknown []int
+	var deletes []clientv3.Op
+	var deleted, unknown []int // positions in claims
+	var unknownNames []string
+	addDelete := func(i int, key string, revision int64) {
+		deleted = append(deleted, i)
+		deletes = append(deletes, clientv3.OpTxn(madeAt(key, revision), []clientv3.Op{clientv3.OpDelete(key)}, nil))
+	}
 	for i := range claims {
-		if keys[i], revisions[i] = c.key(&claims[i]), revisionOf(&claims[i]); claims[i].Ref == "" {
-			unknown, revisions[i] = append(unknown, i), -1
+		if cl := &claims[i]; cl.Ref == "" {
+			unknown, unknownNames = append(unknown, i), append(unknownNames, cl.Name)
+		} else {
+			addDelete(i, c.key(cl), revisionOf(cl))
 		}
 	}
-	if len(unknown) > 0 {
-		if err := c.queues(ctx, len(unknown), func(j int) string { return claims[unknown[j]].Name }, func(j int, kvs []*mvccpb.KeyValue, _ int64) {
-			i := unknown[j]
-			all, found := entries(c.dir(claims[i].Name), kvs)
-			if at := queue.Index(all, claims[i].ID); at >= 0 {
-				keys[i], revisions[i] = found[at], all[at].Seq
-			}
-		}); err != nil {
-			return err
+	for j, o := range c.queues(ctx, unknownNames) {
+		i := unknown[j]
+		all, keys := entries(c.dir(claims[i].Name), o.read.GetKvs())
+		if at := queue.Index(all, claims[i].ID); at >= 0 {
+			addDelete(i, keys[at], all[at].Seq)
+		} else {
+			report(i, false, o.err)
 		}
 	}
-	ops := make([]clientv3.Op, len(claims))
-	for i, key := range keys {
-		ops[i] = clientv3.OpTxn(madeAt(key, revisions[i]), []clientv3.Op{clientv3.OpDelete(key)}, nil)
+	var refused errgroup.Group
+	refused.SetLimit(maxParts)
+	for j, o := range c.run(ctx, c.send, deletes) {
+		// Without a Ref the claim may be another client's, which may reuse its key at any time.
+		if i := deleted[j]; !isFull(o.err) || claims[i].Ref == "" {
+			report(i, o.txn.GetSucceeded(), o.err)
+		} else {
+			refused.Go(func() error {
+				found, err := c.deletePlainly(ctx, &claims[i])
+				report(i, found, err)
+				return nil
+			})
+		}
 	}
-	outcomes, _, err := c.nested(ctx, ops)
-	for i, r := range outcomes {
-		report(i, r.Succeeded, nil)
-	}
-	return err
+	return refused.Wait()
 }

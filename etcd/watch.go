@@ -103,8 +103,8 @@ func (c *conn) follow(ctx context.Context, prefix string, w *watch) {
 	})
 }
 
-// wait is a Standing's, for the last claim of a queue that was read at a revision.
-// The entries have their keys as their IDs.
+// wait implements backend.Standing.Wait for the last claim of a queue that was read at
+// a revision. The entries have their keys as their IDs.
 func (c *conn) wait(ctx context.Context, dir string, entries []backend.Entry, revision int64) (int64, error) {
 	last := len(entries) - 1
 	own, prefix := entries[last].ID, dir

@@ -2,6 +2,7 @@ package servers
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -9,7 +10,7 @@ import (
 
 var etcdSoftware = software{"ETCD", "etcd", "quay.io/coreos/etcd:v3.6.5", "etcd 3.4 or later"}
 
-var etcdRecipe = recipe{software: etcdSoftware, sizes: []int{1, 3}, start: startEtcd, leads: etcdLeads}
+var etcdRecipe = recipe{software: etcdSoftware, sizes: []int{1, 3}, start: startEtcd, leads: etcdLeads, switchOver: moveEtcdLeader}
 
 func startEtcd(ctx context.Context, s *Store) error {
 	if s.options.Auth {
@@ -33,9 +34,6 @@ func startEtcd(ctx context.Context, s *Store) error {
 			"--initial-cluster=" + strings.Join(members, ","),
 			"--logger=zap",
 		}
-		if len(s.Nodes) > 1 { // a long run's deleted keys would slow every read
-			n.spec.argv = append(n.spec.argv, "--auto-compaction-mode=periodic", "--auto-compaction-retention=10s")
-		}
 		if s.options.TLS {
 			n.spec.argv = append(n.spec.argv,
 				"--client-cert-auth",
@@ -44,6 +42,7 @@ func startEtcd(ctx context.Context, s *Store) error {
 				"--key-file="+s.server.keyFile,
 			)
 		}
+		n.spec.argv = append(n.spec.argv, s.options.Settings...)
 		n.spec.ready = func(ctx context.Context) error {
 			if err := etcdHealthy(ctx, n); err != nil || !s.options.Auth {
 				return err
@@ -74,6 +73,22 @@ func enableEtcdAuth(ctx context.Context, n *Node) error {
 	_ = post("user/grant", `{"user":"root","role":"root"}`)
 	_ = post("enable", `{}`)
 	return post("authenticate", credentials)
+}
+
+func moveEtcdLeader(ctx context.Context, leader, follower *Node) error {
+	var status struct {
+		Header struct {
+			MemberID string `json:"member_id"`
+		}
+	}
+	r := follower.request(ctx, http.MethodPost, "/v3/maintenance/status", `{}`, nil)
+	if r.err != nil {
+		return r.err
+	}
+	if err := json.Unmarshal([]byte(r.text), &status); err != nil {
+		return err
+	}
+	return leader.request(ctx, http.MethodPost, "/v3/maintenance/transfer-leadership", fmt.Sprintf(`{"targetID":%q}`, status.Header.MemberID), nil).err
 }
 
 func etcdLeads(ctx context.Context, n *Node) error {

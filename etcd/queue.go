@@ -41,6 +41,10 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 	for i, o := range outcomes {
 		var s backend.Standing
 		switch {
+		case matches(o.err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge):
+			// A full store is not among these: it applies the write that fills it, and then refuses.
+			report(i, s, sessions.Unwritten(o.err))
+			continue
 		case o.err != nil:
 			report(i, s, sessionError(o.err))
 			continue

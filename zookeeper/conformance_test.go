@@ -18,7 +18,7 @@ func TestConformance(t *testing.T) {
 		store := storetest.Store("ZooKeeper", s, slices.Concat(storetest.Outages(s), storetest.Failovers(s),
 			[]conformance.Fault{storetest.Restart(s), readOnly(s)})...)
 		store.Lateness = 200 * time.Millisecond // a tick
-		store.Capacity = 100_000 // with short names
+		store.Capacity = 100_000                // with short names
 		return store
 	})
 }

@@ -8,7 +8,10 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-var errLoginRequired = errors.New("zk: the server requires authentication")
+var (
+	errLoginRequired = errors.New("zk: the server requires authentication")
+	errNoSession     = errors.New("gave no session: it may have no quorum, be read-only, or be at maxClientCnxns")
+)
 
 // laterErrors are the server's codes that go-zookeeper has no error for, by the text
 // that it gives them.

@@ -21,13 +21,14 @@ import (
 
 // A link is a zk.Conn, with the dialer and the list of hosts that it is given.
 type link struct {
-	config   Config
-	patience time.Duration // for a server to accept a session
-	client   *zk.Conn
-	ctx      context.Context
-	cancel   context.CancelFunc
-	timeout  atomic.Int64 // of the session, as the server set it
-	reads    atomic.Int64
+	config      Config
+	patience    time.Duration // for a server to accept a session
+	callTimeout time.Duration
+	client      *zk.Conn
+	ctx         context.Context
+	cancel      context.CancelFunc
+	timeout     atomic.Int64 // of the session, as the server set it
+	reads       atomic.Int64
 
 	loggingIn sync.Mutex
 	loggedIn  atomic.Bool
@@ -41,11 +42,13 @@ type link struct {
 	socket  net.Conn
 	ready   chan struct{} // closed while there is a session
 	downAt  time.Time     // zero while there is
-	failure error         // of the last connection
+	failure error         // of the last connection, or of an earlier one to the refuser
+	refuser string        // the server that is up but gives no session, if any
 }
 
 func dial(config Config, s backend.Settings) (*link, error) {
-	l := &link{config: config, patience: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), ready: make(chan struct{}), downAt: time.Now()}
+	l := &link{config: config, patience: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
+		ready: make(chan struct{}), downAt: time.Now()}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	var err error
 	l.client, _, err = zk.Connect(config.Servers, s.TTL, zk.WithHostProvider(l), zk.WithDialer(l.dial),
@@ -86,7 +89,7 @@ func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) 
 	defer cancel()
 	raw, err := l.config.Dial(ctx, network, address)
 	if err != nil {
-		return nil, l.fail(err)
+		return nil, l.fail(address, err)
 	}
 	l.mu.Lock()
 	l.socket = raw
@@ -101,23 +104,31 @@ func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) 
 	}
 	if err = errors.Join(err, l.ctx.Err()); err != nil {
 		_ = raw.Close()
-		return nil, l.fail(err)
+		return nil, l.fail(address, err)
 	}
-	return &socket{Conn: conn, link: l}, nil
+	return &socket{Conn: conn, link: l, address: address}, nil
 }
 
-func (l *link) fail(err error) error {
+// fail notes why a connection failed. One server's refusal says more than that others
+// are down, so it is kept.
+func (l *link) fail(address string, err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.failure = err
+	switch {
+	case errors.Is(err, errNoSession):
+		l.failure, l.refuser = err, address
+	case l.refuser == "" || l.refuser == address:
+		l.failure, l.refuser = err, ""
+	}
 	return err
 }
 
 // A socket reads the session timeout from the server's first message.
 type socket struct {
 	net.Conn
-	link *link
-	head []byte // its length, the protocol's version, and the timeout in ms
+	link    *link
+	address string
+	head    []byte // its length, the protocol's version, and the timeout in ms
 }
 
 const headSize = 12
@@ -131,9 +142,9 @@ func (s *socket) Read(p []byte) (int, error) {
 	_ = s.SetReadDeadline(time.Now().Add(s.link.patience))
 	n, err := s.Conn.Read(p)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) { // a server that refuses says no more
-		_ = s.link.fail(fmt.Errorf("%v gave no session: it may have no quorum, be read-only, or be at maxClientCnxns", s.RemoteAddr()))
+		_ = s.link.fail(s.address, fmt.Errorf("%s %w", s.address, errNoSession))
 	} else if err != nil {
-		_ = s.link.fail(err)
+		_ = s.link.fail(s.address, err)
 	}
 	if s.head = append(s.head, p[:min(n, headSize-len(s.head))]...); len(s.head) == headSize {
 		if ms := int32(binary.BigEndian.Uint32(s.head[8:])); ms > 0 { // 0 says that the session has expired
@@ -151,7 +162,7 @@ func (l *link) observe(e zk.Event) {
 	defer l.mu.Unlock()
 	switch up := e.State == zk.StateHasSession; {
 	case up && !l.downAt.IsZero():
-		l.downAt, l.failure = time.Time{}, nil
+		l.downAt, l.failure, l.refuser = time.Time{}, nil, ""
 		close(l.ready)
 	case !up && l.downAt.IsZero():
 		l.downAt, l.ready = time.Now(), make(chan struct{})
@@ -161,11 +172,17 @@ func (l *link) observe(e zk.Event) {
 	}
 }
 
-// await waits for a session.
+// await waits for a session. Servers refuse sessions during each election, so a refusal
+// is given at once only when it has outlasted a call's timeout. A caller that gave up
+// first would never learn the cause.
 func (l *link) await(ctx context.Context) error {
 	l.mu.Lock()
-	ready := l.ready
+	ready, failure := l.ready, l.failure
+	lasting := l.refuser != "" && !l.downAt.IsZero() && time.Since(l.downAt) > l.callTimeout
 	l.mu.Unlock()
+	if lasting {
+		return failure
+	}
 	select {
 	case <-ready:
 		return ctx.Err()

@@ -36,6 +36,7 @@ func connect(clients []*redis.Client, owned bool, s backend.Settings, o options)
 	feeds := make([]inbox.Feed, len(clients))
 	for i, client := range clients {
 		n := &node{Server: redisq.NewServer(client), reads: redisq.NewGate()}
+		n.missed = newMissedReleases(n.Server, s.Timeout)
 		n.ordered.start(ctx, n.Server, s.Timeout, true)
 		n.renewals.start(ctx, n.Server, s.Timeout, false)
 		c.nodes, feeds[i] = append(c.nodes, n), c.pushes.filter(n.Feed(c.keys), i, len(clients)/2+1)
@@ -146,7 +147,7 @@ func (c *conn) Close(ctx context.Context) error {
 	c.hangUp()
 	var errs []error
 	for _, n := range c.nodes {
-		if c.owned {
+		if n.missed.chore.Stop(); c.owned {
 			errs = append(errs, n.Client.Close())
 		}
 	}

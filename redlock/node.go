@@ -23,6 +23,7 @@ type node struct {
 	ordered  lane
 	renewals lane
 	reads    redisq.Gate
+	missed   *missedReleases
 }
 
 type lane struct {

@@ -101,6 +101,18 @@ func TestThreeServers(t *testing.T) {
 	})
 }
 
+func TestAServerThatWasDownGetsTheReleasesThatItMissed(t *testing.T) {
+	s := servers.Need(t, servers.RedLock, servers.Options{})
+	c, ctx := storetest.Open(t, s.URL()+"?ttl=1h"), storetest.Within(t)
+	for _, n := range s.Nodes {
+		held := storetest.Lock(t, c, "x")
+		storetest.Must(t, errors.Join(n.Stop(ctx), c.Unlock(ctx, held)))
+		time.Sleep(100 * time.Millisecond) // Unlock does not wait for its request to that server to fail
+		storetest.Must(t, n.Restart(ctx))
+	}
+	storetest.Lock(t, c, "x")
+}
+
 func TestMinUptimeKeepsExclusionOverAnEmptyRestart(t *testing.T) {
 	s := servers.Need(t, servers.RedLock, servers.Options{})
 	url := s.URL() + "?min_uptime=3s&ttl=3s"

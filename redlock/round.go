@@ -42,7 +42,12 @@ func (c *conn) broadcast(call *redisq.Call) *round[redisq.Reply] {
 func (c *conn) broadcastOn(call *redisq.Call, pick func(*node) *lane) *round[redisq.Reply] {
 	r := newRound[redisq.Reply](c)
 	for i, n := range c.nodes {
-		pick(n).send(call, func(reply redisq.Reply, err error) { r.inbox <- answer[redisq.Reply]{i, reply, err} })
+		pick(n).send(call, func(reply redisq.Reply, err error) {
+			if call.ReleasedTTL > 0 && worthRepeating(err) {
+				n.missed.add(call, call.ReleasedTTL)
+			}
+			r.inbox <- answer[redisq.Reply]{i, reply, err}
+		})
 	}
 	return r
 }

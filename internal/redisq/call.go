@@ -17,6 +17,8 @@ type Call struct {
 	Declare bool
 	// MinUptime makes a server that has been up for less refuse the call.
 	MinUptime time.Duration
+	// ReleasedTTL is the longest TTL among the claims of a Release.
+	ReleasedTTL time.Duration
 
 	keys   Keys
 	script *script
@@ -114,6 +116,7 @@ func (k Keys) Release(claims []backend.Claim, floor int64) *Call {
 	c.floor = floor
 	for i := range claims {
 		c.add(claims[i].Name, claims[i].ID)
+		c.ReleasedTTL = max(c.ReleasedTTL, claims[i].TTL)
 	}
 	return c
 }

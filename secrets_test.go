@@ -27,7 +27,7 @@ var blabbering atomic.Bool
 func init() {
 	backend.Register("blabber", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
 		return backend.Func(func(s backend.Settings) (backend.Conn, error) {
-			conn, err := new(memory.Store).Connect(s)
+			conn, err := memory.New().Connect(s)
 			return blabber{conn, u.Password}, err
 		}), nil
 	}})

@@ -63,13 +63,15 @@ const introduction = `# Comparison
 ` + "`make compare`" + ` writes this page and [its JSON](comparison.json) from one run of the conformance suite,
 with the client and the servers on one machine (%d cores, %s/%s, %s). etcd, ZooKeeper, Consul and Raft have
 three nodes, RedLock five, Sentinel a primary and two replicas, and Cluster three primaries with a replica each.
-Redis, Valkey and RedLock log each write. The servers' files are in memory and several stores run at once, so the figures are rough.
+MySQL, MariaDB and PostgreSQL have a primary and a replica. Servers have [their default settings](contributing.md#the-test-servers),
+except that those of "RedLock, logged" sync each write to a log. The servers' files are in memory and several stores run at once, so the figures are rough.
 See [choosing a backend](choosing.md) for advice, and
 [performance](performance.md) for careful figures.
 
 - **held**: there were never two holders. **held\***: none was seen, but the store does not rule it out.
 - **two holders**: the store forgot a grant and admitted a second. The first was told, and tokens still rose.
 - An empty cell is a case that was not run on that store. For RedLock, "server" is three of the five.
+- A server that is "killed" is started again on its own files. A restart or a switchover is an orderly one.
 - Takeover is from a holder's death to the next grant, with a TTL of 2 s. Recovery is from the leader's death to
   the next grant, with the test servers' short election timeouts. On Cluster it is until every shard grants.
 

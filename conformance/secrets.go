@@ -55,10 +55,13 @@ func noSecretInOutput(t *trial) {
 	// No server can be made to quote a password, so the password is made a word that the
 	// store's client says by itself.
 	const word = "refused"
-	provoked := 0
+	accepted, provoked := 0, 0
 	for form, with := range urls {
 		output := t.outputOfOpen(with(marker))
 		t.expect(!strings.Contains(output, marker), "%s shows in: %s", form, output)
+		if !strings.Contains(output, anylock.ErrInvalid.Error()) { // a store may have no passwords at all
+			accepted++
+		}
 		if strings.Contains(output, word) {
 			provoked++
 			output = t.outputOfOpen(with(word))
@@ -66,7 +69,7 @@ func noSecretInOutput(t *trial) {
 		}
 	}
 	t.figure("errors_with_a_secret", float64(provoked))
-	t.expect(provoked > 0 || len(t.store.Addrs) == 0, "no error says that the connection was %s", word)
+	t.expect(provoked > 0 || accepted == 0 || len(t.store.Addrs) == 0, "no error says that the connection was %s", word)
 }
 
 // unreachable returns the store's URL without credentials, and with hosts at which

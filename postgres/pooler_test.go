@@ -8,6 +8,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/postgres"
 )
 
 func startPooler(t *testing.T, o servers.Options) (pooler, server *servers.Store) {
@@ -46,4 +47,14 @@ func TestAWaiterListensThroughASessionPooler(t *testing.T) {
 	operate(t, server.URL()).await(1, "pg_stat_activity WHERE query LIKE 'LISTEN %'")
 	storetest.Must(t, a.Unlock(t.Context(), held))
 	waiter()
+}
+
+// A session pooler accepts more connections than it has sessions, and keeps them waiting.
+func TestAPoolThatHasAllOfAPoolersSessionsStillRenews(t *testing.T) {
+	t.Parallel()
+	pooler, _ := startPooler(t, servers.Options{Settings: []string{"pool_mode = session", "default_pool_size = 1"}})
+	c := storetest.Over(t, postgres.New(newPool(t, pooler.URL()+"?pool_max_conns=1")))()
+	held := storetest.Lock(t, c, "x", short)
+	time.Sleep(2 * shortTTL)
+	storetest.Must(t, c.Unlock(t.Context(), held))
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -56,7 +57,7 @@ func newPools(config *pgxpool.Config, users *pgxpool.Pool, timeout time.Duration
 	}
 	// A request that finds its connection closed is repeated, so a ping would only cost time.
 	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
-	config.ConnConfig.ConnectTimeout = timeout
+	config.ConnConfig.ConnectTimeout = min(cmp.Or(config.ConnConfig.ConnectTimeout, timeout), timeout)
 	config.ConnConfig.OnNotification = nil // a user's handler would take the listener's messages
 	// pgx spends up to 15 s saying goodbye to a server that is silent.
 	sockets := dial.New(config.ConnConfig.DialFunc)
@@ -76,13 +77,25 @@ func (p *pools) open() (n int32) {
 	return n
 }
 
-// borrow leaves to the user's pool all that can wait for it, since the program's
-// transactions may keep its connections for any length of time.
+// suitsUsersPool says whether a request should go to the user's pool. The program's
+// transactions may keep its connections for any length of time, and a renewal cannot wait.
+func (p *pools) suitsUsersPool(urgency priority) bool {
+	switch {
+	case p.users == nil:
+		return false
+	case urgency == finishing:
+		return hasRoom(p.users)
+	case urgency == renewal: // a pooler may have no session left for the client's own connections
+		return !hasRoom(p.own) && hasRoom(p.users)
+	}
+	return true
+}
+
 func (p *pools) borrow(ctx context.Context, urgency priority) (*loan, error) {
 	if err := p.awaitTurnToConnect(ctx); err != nil {
 		return nil, err
 	}
-	if p.users != nil && (urgency == ordinary || urgency == finishing && hasRoom(p.users)) {
+	if p.suitsUsersPool(urgency) {
 		return p.borrowFrom(ctx, p.users, func() {})
 	}
 	done := func() {}

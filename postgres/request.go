@@ -22,7 +22,7 @@ const (
 type request struct {
 	statements []statement
 	priority   priority
-	// mayBeStale accepts a read-only server's answer, if no other server can be reached.
+	// mayBeStale accepts a read-only server's answer, if a new connection leads to one too.
 	// Such a server may miss renewals and results, so it must decide nothing.
 	mayBeStale bool
 	// interrupted is set by run if a connection broke, so that the request may have run twice.

@@ -16,7 +16,7 @@ const canPeek = runtime.GOOS != "windows"
 
 // peek reads a lock without the guard, so that waiters and listings hold up nobody. It
 // fails if the file needs an edit, as when a claim has expired. It may see a write that
-// is half done, so no grant may rest on it.
+// is half done, so a grant may rest on it only if the caller does have the guard.
 func (s *stripe) peek(path string) (name string, state queue.State, ok bool) {
 	return s.peekUpTo(path, "")
 }

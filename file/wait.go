@@ -41,8 +41,11 @@ func (w *waiter) wait(ctx context.Context) (int64, error) {
 		}
 		_, state, ok := w.stripe.peekUpTo(w.path, w.id)
 		position := queue.Index(state.Entries, w.id)
-		if !ok || queue.Standing(state.Entries, position).State != backend.Waiting {
+		if !ok || position < 0 {
 			return 0, nil
+		}
+		if state.Entries[position].Granted {
+			return w.confirmGrant(ctx), nil
 		}
 		if turns := turnsAhead(state.Entries, position); turns < w.turns {
 			// The estimate rises slowly. After one long hold, a waiter would otherwise sleep
@@ -51,6 +54,18 @@ func (w *waiter) wait(ctx context.Context) (int64, error) {
 			w.turns, w.moved = turns, time.Now()
 		}
 	}
+}
+
+// confirmGrant looks again under the guard, where no write can be half done. It returns
+// the grant's Seq, or else 0, and a Check then finds out why.
+func (w *waiter) confirmGrant(ctx context.Context) (seq int64) {
+	_ = w.stripe.locked(ctx, toEdit, func() error {
+		if _, state, ok := w.stripe.peekUpTo(w.path, w.id); ok {
+			seq = queue.Standing(state.Entries, queue.Index(state.Entries, w.id)).Seq
+		}
+		return nil
+	})
+	return seq
 }
 
 // turnsAhead counts the waiters before a position, but for the shared ones, which go in together.

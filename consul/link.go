@@ -7,11 +7,14 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/internal/dial"
+	"github.com/anylock/anylock/internal/pace"
 )
 
 const (
@@ -25,6 +28,10 @@ const (
 	// Both together fit in half of Consul's shortest default TTL.
 	pingInterval = 2 * time.Second
 
+	// outageGap is the least time between requests while they get no answer. Each then
+	// needs a new connection, and an agent that comes back must not meet a flood.
+	outageGap = 10 * time.Millisecond
+
 	longestErrorText = 4096
 )
 
@@ -35,6 +42,9 @@ type link struct {
 	token  string        // in place of one from the environment
 
 	datacenter string // empty for the agent's own
+
+	unanswered atomic.Bool         // the last request that ended got no answer
+	outageTurn *semaphore.Weighted // held for the gap before a request
 }
 
 // newLink makes config use a link.
@@ -52,7 +62,7 @@ func newLink(config *api.Config, hosts []string, token string) (*link, error) {
 	if _, err := api.NewHttpClient(t, config.TLSConfig); err != nil { // gives t the environment's TLS
 		return nil, err
 	}
-	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token, datacenter: config.Datacenter}
+	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token, datacenter: config.Datacenter, outageTurn: semaphore.NewWeighted(1)}
 	config.HttpClient = &http.Client{Transport: l}
 	return l, nil
 }
@@ -77,7 +87,23 @@ func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
+// awaitTurn returns at once, except in an outage.
+func (l *link) awaitTurn(ctx context.Context) {
+	if l.unanswered.Load() && l.outageTurn.Acquire(ctx, 1) == nil {
+		defer l.outageTurn.Release(1)
+		if l.unanswered.Load() {
+			pace.Sleep(ctx, outageGap, nil)
+		}
+	}
+}
+
 func (l *link) askAgent(r *http.Request) (*http.Response, error) {
+	if l.awaitTurn(r.Context()); r.Context().Err() != nil { // no agent is to blame
+		if r.Body != nil {
+			_ = r.Body.Close()
+		}
+		return nil, r.Context().Err()
+	}
 	nextAgent := func() {}
 	if len(l.agents.Hosts) > 1 {
 		r.URL.Host, nextAgent = l.agents.Pick()
@@ -88,12 +114,14 @@ func (l *link) askAgent(r *http.Request) (*http.Response, error) {
 		blocking := r.URL.Query().Has("index")
 		if !errors.Is(r.Context().Err(), context.Canceled) && (!blocking || r.Context().Err() == nil) {
 			nextAgent()
+			l.unanswered.Store(true)
 			// What broke this connection may have broken the idle ones too, and each would
 			// cost a request its whole timeout.
 			l.CloseIdleConnections()
 		}
 		return nil, err
 	}
+	l.unanswered.Store(false)
 	if resp.StatusCode < http.StatusBadRequest || resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusConflict {
 		return resp, nil
 	}

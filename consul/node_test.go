@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/relay"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/internal/storetest"
 )
@@ -142,15 +143,22 @@ func TestWithoutTheSharedNode(t *testing.T) {
 				t.Error(err)
 			}
 		})
-		storetest.Lock(t, a, "idle")
-		storetest.Lock(t, a, "idle-shared", anylock.Shared())
-		_, err := raw.KV().Put(&api.KVPair{Key: "anylock/idle/note", Value: []byte("not a claim")}, nil)
-		storetest.Must(t, err)
 
 		storetest.Must(t, s.Agents[0].Stop(ctx))
 		successors.Wait()
 	})
 	t.Run("a later client removes what is left on idle names", func(t *testing.T) {
+		r, err := relay.Start(s.Nodes[0].Addr)
+		storetest.Must(t, err)
+		dead := storetest.Open(t, "consul://"+r.Addr()+"?ttl=2&timeout=2&token="+token)
+		held := storetest.Lock(t, dead, "idle")
+		storetest.Lock(t, dead, "idle-shared", anylock.Shared())
+		_, err = raw.KV().Put(&api.KVPair{Key: "anylock/idle/note", Value: []byte("not a claim")}, nil)
+		storetest.Must(t, err)
+		r.Close()
+		endSession(t, "anylock/idle")
+		time.Sleep(held.TTL() + 100*time.Millisecond) // the lock delay
+
 		storetest.Lock(t, storetest.Open(t, onServer), "new")
 		eventually(t, "only the key that is not a claim is left", func() bool {
 			keys, _, err := raw.KV().Keys("anylock/idle", "", nil)

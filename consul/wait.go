@@ -13,6 +13,9 @@ import (
 // longestWatch bounds the harm of a blocking query on an agent that has frozen.
 const longestWatch = 10 * time.Second
 
+// lockDelayPoll is long because the leader logs a warning for each key that is tried.
+const lockDelayPoll = 250 * time.Millisecond
+
 // waiting is the standing of a claim that waits for one of blockers to change.
 // delayed says that its queue has abandoned claims.
 func (c *conn) waiting(cl *backend.Claim, seq int64, head, delayed bool, blockers []*api.KVPair) backend.Standing {
@@ -20,12 +23,14 @@ func (c *conn) waiting(cl *backend.Claim, seq int64, head, delayed bool, blocker
 	if head {
 		r.place = atHead
 	}
-	if c.noURLs.Load() { // a transaction cannot block
+	switch {
+	case delayed: // the end of a lock delay changes no key, so it wakes nobody
+		return backend.Standing{State: backend.Waiting, Ref: r.String(), Poll: lockDelayPoll}
+	case c.noURLs.Load(): // a transaction cannot block
 		return backend.Standing{State: backend.Waiting, Ref: r.String()}
 	}
 	return backend.Standing{State: backend.Waiting, Ref: r.String(), Wait: func(ctx context.Context) (int64, error) {
-		// The end of a lock delay changes no key, so it wakes nobody.
-		if delayed || !c.watches.TryAcquire(1) {
+		if !c.watches.TryAcquire(1) {
 			pace.Sleep(ctx, pace.Align(min(max(time.Since(since)/4, 10*time.Millisecond), 2*time.Second)), nil)
 			return 0, nil
 		}

@@ -17,7 +17,7 @@ func testSettings(t *testing.T, s *servers.Store, admin *sql.DB) {
 	t.Run("sessions with odd settings exclude each other", func(t *testing.T) {
 		mode := "ANSI,NO_BACKSLASH_ESCAPES"
 		if s.Kind == servers.MariaDB {
-			mode += ",ORACLE,EMPTY_STRING_IS_NULL"
+			mode += ",ORACLE,EMPTY_STRING_IS_NULL,STRICT_ALL_TABLES"
 		}
 		east := direct(t, s, "time_zone=%27%2B09:00%27&clientFoundRows=true&charset=gbk&sql_mode=%27"+mode+"%27")
 		west := direct(t, s, "time_zone=%27-08:00%27&sql_mode=%27%27&parseTime=true&sql_select_limit=1")

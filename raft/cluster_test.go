@@ -220,9 +220,14 @@ func (c *cluster) followers(t *testing.T) []*process {
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(p *process) bool { return p == leader })
 }
 
-// whole waits until every node is a member that has caught up.
+// whole waits until every node is a member that has caught up, and there is no other.
 func (c *cluster) whole(ctx context.Context) error {
-	return poll(ctx, func() error { return c.each((*process).ping) })
+	return poll(ctx, func() error {
+		if members, err := raft.Members(ctx, c.url()); len(members) != len(c.nodes) {
+			return errors.Join(err, fmt.Errorf("the members are %v", members))
+		}
+		return c.each((*process).ping)
+	})
 }
 
 func (c *cluster) each(do func(*process) error) (err error) {

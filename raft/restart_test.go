@@ -15,11 +15,18 @@ import (
 	"github.com/anylock/anylock/raft"
 )
 
-// says checks that there is an error, and that it gives a reason.
-func says(t *testing.T, err error, reason string) {
+// staysUnready checks that a node's Ping fails, and goes on doing so until it has twice
+// given the reason. A node that has just started may give another first.
+func staysUnready(t *testing.T, p *process, reason string) {
 	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), reason) {
-		t.Fatalf("got the error %v, want %q in it", err, reason)
+	for ctx, given := storetest.Within(t), 0; given < 2; {
+		err := p.ping()
+		if err == nil || ctx.Err() != nil {
+			t.Fatalf("Ping gave %v, want an error with %q", err, reason)
+		}
+		if strings.Contains(err.Error(), reason) {
+			given++
+		}
 	}
 }
 
@@ -52,9 +59,7 @@ func TestPingFailsUntilTheNodeCounts(t *testing.T) {
 	for reason, stop := range map[string]func() error{"has not caught up": late.stop, "has not joined": late.wipe} {
 		// It can reach the others and forward calls, but they cannot reach it.
 		storetest.Must(t, errors.Join(c.isolate(late), stop(), late.start()))
-		for range 2 {
-			says(t, late.ping(), reason)
-		}
+		staysUnready(t, late, reason)
 		storetest.Must(t, errors.Join(c.reunite(late), c.whole(t.Context())))
 	}
 }
@@ -68,7 +73,7 @@ func TestARemovedNodeJoinsAgainWhenItIsRestarted(t *testing.T) {
 
 	storetest.Must(t, raft.Remove(ctx, url, gone.address))
 	time.Sleep(2 * time.Second)
-	says(t, gone.ping(), "removed")
+	staysUnready(t, gone, "removed")
 	storetest.Must(t, errors.Join(gone.stop(), gone.start(), poll(ctx, gone.ping)))
 
 	// This time its folder does not know of the removal.
@@ -89,9 +94,7 @@ func TestAFolderOfAnEarlierClusterDoesNotJoin(t *testing.T) {
 	storetest.Must(t, errors.Join(stale.stop(), os.Rename(stale.dir, aside), c.each((*process).wipe), c.each((*process).start), c.whole(ctx)))
 
 	storetest.Must(t, errors.Join(stale.wipe(), os.Rename(aside, stale.dir), stale.start()))
-	for range 3 {
-		says(t, stale.ping(), "empty it")
-	}
+	staysUnready(t, stale, "empty it")
 }
 
 func TestNodesOutliveFullDisks(t *testing.T) {
@@ -103,15 +106,16 @@ func TestNodesOutliveFullDisks(t *testing.T) {
 	storetest.Must(t, c.each((*process).fillDisk))
 	for range 3 { // the first ends the leader's term, and the others come during elections
 		_, err := client.TryLock(ctx, "y")
-		storetest.Is(t, err, anylock.ErrUnavailable)
-		says(t, err, syscall.EFBIG.Error())
+		if storetest.Is(t, err, anylock.ErrUnavailable); !strings.Contains(err.Error(), syscall.EFBIG.Error()) {
+			t.Errorf("the error does not give the cause: %v", err)
+		}
 		time.Sleep(time.Second)
 	}
 	storetest.Must(t, errors.Join(c.each((*process).freeDisk), c.whole(ctx)))
 
 	follower := c.followers(t)[0]
 	storetest.Must(t, follower.fillDisk())
-	says(t, follower.ping(), syscall.EFBIG.Error())
+	staysUnready(t, follower, syscall.EFBIG.Error())
 
 	storetest.Must(t, errors.Join(c.each((*process).kill), c.each((*process).start), c.whole(ctx)))
 	storetest.Busy(t, storetest.Open(t, c.url()+"?"+patient), "x")

@@ -48,6 +48,9 @@ func variants() []variant {
 			continue
 		}
 		for _, nodes := range recipes[kind].sizes {
+			if nodes == 2 && kind != RedisSentinel { // a SQL pair has nobody to promote its replica
+				continue
+			}
 			for bits := range 8 {
 				o := Options{Nodes: nodes, TLS: bits&1 != 0, Auth: bits&2 != 0, Durable: bits&4 != 0}
 				ignored := slices.Contains([]Kind{Etcd, ZooKeeper, MySQL, MariaDB}, kind) || kind == Consul && nodes > 1

@@ -159,6 +159,7 @@ func TestElectionsOnAFullStore(t *testing.T) {
 	// A frozen leader may revoke the lease when it wakes, and no other can be had.
 	leader, _ = find(true)
 	storetest.Must(t, leader.Pause())
+	defer leader.Resume() // or Close would wait for it
 	select {
 	case <-held.Context().Done():
 	case <-time.After(held.TTL()):

@@ -82,7 +82,7 @@ func TestLimits(t *testing.T) {
 
 	t.Run("many locks spread over sessions, which end when they are empty", func(t *testing.T) {
 		link, ctx := storetest.Relay(t, s.Nodes[0].Addr), t.Context()
-		c, rival := storetest.Open(t, s.URLVia(link.Addr())+"?ttl=4"), storetest.Open(t, s.URL())
+		c, rival := storetest.Open(t, s.URLVia(link.Addr())+"?ttl=8"), storetest.Open(t, s.URL())
 		var begun []func() *anylock.Lease
 		for i := range 1400 {
 			begun = append(begun, storetest.Begin(t, c, fmt.Sprintf("%s%04d", strings.Repeat("/", 508), i)))

@@ -74,7 +74,8 @@ func deadHolderOfManyLocks(t *trial) {
 
 	a.cut()
 	// Lateness is given for shortTTL, and on some stores grows with the TTL.
-	t.begin(b, "first").granted(first.TTL() + t.store.Lateness*(ttl/shortTTL) + recovery)
+	lateness := time.Duration(float64(t.store.Lateness) * ttl.Seconds() / shortTTL.Seconds())
+	t.begin(b, "first").granted(first.TTL() + lateness + recovery)
 	for i := 0; i < locks; i += locks / 20 {
 		t.unlock(b, t.begin(b, fmt.Sprint(i, padding)).granted(recovery))
 	}

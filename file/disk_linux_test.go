@@ -67,9 +67,6 @@ func (d disk) writable(context.Context) error {
 // diskFaults puts dir on a disk of its own, if it can.
 func diskFaults(t *testing.T, dir string) []conformance.Fault {
 	d := disk(dir)
-	if os.Getenv("ANYLOCK_REPORT") != "" {
-		return nil // a report's speeds must not be those of a disk in memory
-	}
 	if err := d.mount(t); err != nil {
 		t.Log("no full or read-only disk, since those need the right to mount: ", err)
 		return nil

@@ -20,14 +20,16 @@ const lockDelayPoll = 250 * time.Millisecond
 // delayed says that its queue has abandoned claims.
 func (c *conn) waiting(cl *backend.Claim, seq int64, head, delayed bool, blockers []*api.KVPair) backend.Standing {
 	r, dir, since := ref{place: inQueue, index: uint64(seq)}, c.dir(cl.Name), cl.Since
-	if head {
-		r.place = atHead
-	}
 	switch {
 	case delayed: // the end of a lock delay changes no key, so it wakes nobody
 		return backend.Standing{State: backend.Waiting, Ref: r.String(), Poll: lockDelayPoll}
 	case c.noURLs.Load(): // a transaction cannot block
 		return backend.Standing{State: backend.Waiting, Ref: r.String()}
+	}
+	// A claim at the head checks by trying to take the main key. That is a write, which
+	// pays after a wake-up but would be wasted on most of the polls above.
+	if head {
+		r.place = atHead
 	}
 	return backend.Standing{State: backend.Waiting, Ref: r.String(), Wait: func(ctx context.Context) (int64, error) {
 		if !c.watches.TryAcquire(1) {

@@ -213,11 +213,21 @@ func (t *tree) Purge(ctx context.Context) error {
 	if err := t.sync(ctx); err != nil {
 		return err
 	}
-	paths, err := t.below(ctx, t.root)
-	for _, p := range append(paths, t.root) {
+	return t.removeAll(ctx, t.root)
+}
+
+// removeAll removes a znode and all below it. A dead client may leave very many empty
+// ones, so it removes them at the same time, and lists only those that have children.
+func (t *tree) removeAll(ctx context.Context, dir string) error {
+	err := t.delete(ctx, dir, -1)
+	if errors.Is(err, zk.ErrNotEmpty) {
+		var children []string
+		if children, err = t.children(ctx, dir); err == nil {
+			err = each(len(children), func(i int) error { return t.removeAll(ctx, dir+"/"+children[i]) })
+		}
 		if err == nil {
-			err = ignore(t.delete(ctx, p, -1), zk.ErrNoNode)
+			err = t.delete(ctx, dir, -1)
 		}
 	}
-	return err
+	return ignore(err, zk.ErrNoNode)
 }

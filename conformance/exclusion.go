@@ -170,9 +170,10 @@ func namespacesAreIndependent(t *trial) {
 }
 
 // namespacesAreText tries namespaces that a path or a URL would read as something else.
-// A driver may refuse one, but must not half work with it.
+// A driver may refuse one, but must not half work with it. None leads above the trial's
+// own namespace, which would then be purged with it.
 func namespacesAreText(t *trial) {
-	for i, suffix := range []string{"/", "//a", "/./a", "/a/../b", "/..", ":a:", "."} {
+	for i, suffix := range []string{"/", "//a", "/./a", "/a/../b", "/a/..", ":a:", "."} {
 		namespace := fmt.Sprint(t.namespace, "-", i, suffix)
 		probe, err := t.newClient(t.store.URL, []anylock.ClientOption{anylock.WithNamespace(namespace)})
 		if err == nil {

@@ -12,7 +12,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"path"
 	"slices"
@@ -52,9 +51,6 @@ func New(config Config) backend.Backend {
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 		if len(config.Servers) == 0 {
 			return nil, errors.New("there is no host; try zookeeper://localhost")
-		}
-		if path.Base(s.Namespace) == ".." {
-			return nil, fmt.Errorf("ZooKeeper would read the namespace %q as the one above it; write that one instead", s.Namespace)
 		}
 		root := path.Join("/", config.Chroot, s.Namespace)
 		if root == "/" {

@@ -19,7 +19,7 @@ func TestConformance(t *testing.T) {
 		agentRestart := conformance.Fault{Name: "agent restarted", Planned: true, Available: true, Inject: agent.Stop,
 			Heal: func(ctx context.Context) error { return errors.Join(agent.Restart(ctx), s.Settle(ctx)) }}
 		store := storetest.Store("Consul", s, append(storetest.Failovers(s),
-			storetest.Pause("servers paused", s, all), storetest.Kill("servers killed", s, all), storetest.Restart(s),
+			storetest.Pause("server paused", s, all), storetest.Kill("server killed", s, all), storetest.Restart(s),
 			agentRestart, storetest.Available(storetest.Kill("agent killed", s, storetest.Nodes(agent))))...)
 		store.Lateness = 2 * time.Second // Consul waits for twice the TTL
 		store.Capacity = 10_000

@@ -23,7 +23,7 @@ func store(name string, kind servers.Kind) func(*testing.T) conformance.Store {
 // readOnly sets read_only on the primary, which the server does not apply to the tests' account.
 func readOnly(t *testing.T, s *servers.Store) conformance.Fault {
 	var primary *sql.DB
-	return conformance.Fault{Name: "read-only store", Refusal: "read-only",
+	return conformance.Fault{Name: "store read-only", Refusal: "read-only",
 		Inject: func(ctx context.Context) error {
 			leader, err := s.Leader(ctx)
 			if err != nil {

@@ -32,7 +32,7 @@ func readOnly(s *servers.Store) conformance.Fault {
 			return reconfigure(ctx, s.URLVia(primary.Addr), "default_transaction_read_only", value)
 		}
 	}
-	return conformance.Fault{Name: "read-only", Inject: set("on"), Heal: set("off"), Refusal: "read-only"}
+	return conformance.Fault{Name: "store read-only", Inject: set("on"), Heal: set("off"), Refusal: "read-only"}
 }
 
 // outOfConnections takes all of the server's connections. Clients keep those that they have.

@@ -55,7 +55,7 @@ func TestConformance(t *testing.T) {
 		return conformance.Store{Name: "Raft", URL: c.url(), Addrs: c.addresses, Lateness: 100 * time.Millisecond, Capacity: 10_000,
 			Faults: []conformance.Fault{
 				c.toAll("server paused", (*process).pause, (*process).resume),
-				c.toAll("server restarted", (*process).kill, (*process).start),
+				c.toAll("server killed", (*process).kill, (*process).start),
 				c.toLeader("leader killed", (*process).kill, (*process).start),
 				c.toLeader("leader paused", (*process).pause, (*process).resume),
 				c.toLeader("leader cut off", c.isolate, c.reunite),

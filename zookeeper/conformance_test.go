@@ -25,7 +25,7 @@ func TestConformance(t *testing.T) {
 
 // readOnly leaves one server, which serves reads to the clients that ask for that.
 func readOnly(s *servers.Store) conformance.Fault {
-	f := storetest.Kill("read-only", s, storetest.Nodes(s.Nodes...))
+	f := storetest.Kill("store read-only", s, storetest.Nodes(s.Nodes...))
 	killAll := f.Inject
 	f.Inject = func(ctx context.Context) error {
 		if err := killAll(ctx); err != nil {

@@ -87,6 +87,22 @@ func TestThreeServers(t *testing.T) {
 		}
 	})
 
+	t.Run("a holder that has lost its majority leaves no result", func(t *testing.T) {
+		c := storetest.Open(t, s.URL(), anylock.WithNamespace("lost"), anylock.WithDefaultTTL(time.Hour))
+		_, _, err := c.Once(ctx, "k", time.Minute, func(context.Context) ([]byte, error) {
+			for _, client := range clients[:2] {
+				for within := storetest.Within(t); client.Del(within, "lost:=00ok").Val() == 0; { // its vote may come late
+					storetest.Must(t, within.Err())
+				}
+			}
+			return []byte("late"), nil
+		})
+		storetest.Is(t, errors.Join(err, c.Close()), anylock.ErrUnrecorded)
+		if results := clients[2].Keys(ctx, "lost:=r*").Val(); len(results) > 0 {
+			t.Errorf("the third server has %q", results)
+		}
+	})
+
 	t.Run("majorities do not admit too many permits", func(t *testing.T) {
 		closed := servers.Addresses(t, 1)[0]
 		for i := range addrs { // each client reaches a different two

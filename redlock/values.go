@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -11,43 +12,34 @@ import (
 	"github.com/anylock/anylock/internal/redisq"
 )
 
-// SetValue writes twice, so that Inspect finds the value on whichever servers answer it.
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	r, err := c.write(ctx, c.keys.SetValue(&cl))
-	if err == nil && count(r, 0).votes > 0 {
-		r, err = c.write(ctx, c.keys.SetValue(anyGrant(cl)))
-	}
-	return written(r, err)
+	return c.write(ctx, cl, c.keys.SetValue)
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
 	stored := append(fmt.Appendf(nil, "%d ", cl.Seq), result...)
-	r, err := c.write(ctx, c.keys.Remember(&cl, stored, keep))
-	if n := count(r, 0).votes; err == nil && n > 0 && n < r.majority {
-		r, err = c.write(ctx, c.keys.Remember(anyGrant(cl), stored, keep))
+	return c.write(ctx, cl, func(cl *backend.Claim) *redisq.Call { return c.keys.Remember(cl, stored, keep) })
+}
+
+// write first confirms the grant with a renewal. No one server can do that: it may have
+// numbered the grant in its own way, or still vote for a claim that has lost its majority.
+func (c *conn) write(ctx context.Context, cl backend.Claim, build func(*backend.Claim) *redisq.Call) (bool, error) {
+	var renewal backend.Renewal
+	var failure error
+	err := c.Renew(ctx, []backend.Claim{cl}, func(_ int, r backend.Renewal, err error) { renewal, failure = r, err })
+	if !renewal.Alive {
+		return false, cmp.Or(err, failure)
 	}
-	return written(r, err)
-}
-
-// anyGrant lets a write succeed on the voters that have numbered a grant in their own way.
-// It is for a claim whose Seq one server has confirmed, which is enough, as in Renew.
-func anyGrant(cl backend.Claim) *backend.Claim {
-	cl.Seq = 0
-	return &cl
-}
-
-func (c *conn) write(ctx context.Context, call *redisq.Call) (*round[redisq.Reply], error) {
-	r := c.broadcast(c.guard(call))
-	return r, r.await(ctx, settled(r, 1, votes))
-}
-
-// written says whether a majority took a write.
-func written(r *round[redisq.Reply], err error) (bool, error) {
+	cl.Seq = 0 // which matches any number
+	r := c.broadcast(c.guard(build(&cl)))
+	if err := r.await(ctx, settled(r, 1, votes)); err != nil {
+		return false, err
+	}
 	n := count(r, 0).votes
-	if err == nil && n < r.majority && n+r.unknown() >= r.majority {
-		err = errTooFew
+	if n < r.majority && n+r.unknown() >= r.majority {
+		return false, errTooFew
 	}
-	return err == nil && n >= r.majority, err
+	return n >= r.majority, nil
 }
 
 // Recall gives the latest holder's result. An earlier one that had lost its majority may

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -101,6 +102,24 @@ func TestClientsLeaveAnOldPrimary(t *testing.T) {
 	until(t, "no client is left on the old primary", func() bool {
 		return listeners(old) == 0 && !strings.Contains(old.ClientList(ctx).Val(), "cmd=eval")
 	})
+}
+
+func TestClientsLeaveASilentSentinel(t *testing.T) {
+	s := servers.Need(t, servers.RedisSentinel, servers.Options{})
+	ctx := storetest.Within(t)
+	c := storetest.Open(t, s.URL()+"&ttl=1m&timeout=10s")
+	followed := -1
+	until(t, "the client follows a sentinel", func() bool {
+		followed = slices.IndexFunc(s.Agents, func(sentinel *servers.Node) bool {
+			return strings.Contains(direct(t, s, sentinel.Addr).ClientList(ctx).Val(), "cmd=subscribe")
+		})
+		return followed >= 0
+	})
+	storetest.Must(t, s.Agents[followed].Pause())
+	// The client must now ask for the primary again, and has one attempt to do so.
+	storetest.Must(t, s.Redis(ctx, "CLIENT KILL TYPE normal"))
+	_, err := c.TryLock(ctx, "x")
+	storetest.Must(t, err)
 }
 
 // A managed service moves a DNS name to the replica, and leaves open connections where they are.

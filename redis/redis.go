@@ -86,9 +86,7 @@ func newClient(u backend.URL, s backend.Settings) redis.UniversalClient {
 		return redis.NewClusterClient(o.Cluster())
 	case "redis+sentinel":
 		o.MasterName, o.SentinelUsername, o.SentinelPassword = u.Params["master"], u.Params["sentinel_user"], u.Params["sentinel_password"]
-		client := redis.NewFailoverClient(o.Failover())
-		client.AddHook(&follower{})
-		return client
+		return newFailoverClient(o.Failover(), s.Timeout)
 	}
 	return redis.NewClient(o.Simple())
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -12,6 +13,16 @@ import (
 )
 
 var errPrimaryChanged = errors.New("the sentinels have named another primary")
+
+// newFailoverClient gives a sentinel a fifth of the timeout. go-redis waits for a silent one
+// three times before it follows another, and never does if the request has ended by then.
+func newFailoverClient(o *redis.FailoverOptions, timeout time.Duration) *redis.Client {
+	o.ReadTimeout = timeout / 5
+	o.Dialer = redis.NewDialer(&redis.Options{DialTimeout: timeout / 5, TLSConfig: o.TLSConfig})
+	client := redis.NewFailoverClient(o)
+	client.AddHook(&follower{})
+	return client.WithTimeout(timeout)
+}
 
 // A follower is a hook that keeps all of a failover client's connections on one primary.
 // An old primary can go on serving for ten seconds or more. go-redis closes its pooled

@@ -43,7 +43,7 @@ var promises = []testCase{
 	{name: "21_no_secret_in_output", run: noSecretInOutput, sleeps: true, faulty: true},
 	// The cases of promise 22 are the flash sales among the faults.
 	{name: "23_a_holder_that_is_not_first_is_told", run: holderThatIsNotFirstIsTold},
-	{name: "24_bounded_in_an_outage", run: boundedInAnOutage, faulty: true},
+	{name: "24_bounded_in_an_outage", run: boundedInAnOutage, faulty: true, relayed: true},
 }
 
 var recipes = []testCase{

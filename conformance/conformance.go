@@ -84,10 +84,11 @@ type Result struct {
 
 // A testCase that only sleeps runs beside the others that do.
 type testCase struct {
-	name   string
-	run    func(*trial)
-	sleeps bool
-	faulty bool // it cuts a client off
+	name    string
+	run     func(*trial)
+	sleeps  bool
+	faulty  bool // it cuts a client off
+	relayed bool // it needs Store.Addrs
 }
 
 // Run runs every case that applies to the store, as subtests under "methods",
@@ -106,6 +107,9 @@ func Run(t *testing.T, start func(*testing.T) Store) {
 	}{{"methods", methods}, {"promises", promises}, {"recipes", recipes}, {"faults", faults(store, t.Name())}} {
 		t.Run(group.name, func(t *testing.T) {
 			each(group.cases, func(c testCase) {
+				if c.relayed && len(store.Addrs) == 0 {
+					return
+				}
 				t.Run(c.name, func(t *testing.T) {
 					r := try(t.Context(), store, group.name, c)
 					if len(r.Figures) > 0 {

@@ -17,9 +17,6 @@ import (
 func boundedInAnOutage(t *trial) {
 	const callers, mostOpen, mostPerSecond = 200, 80, 200
 	a := t.openFragile(anylock.WithTimeout(quick), anylock.WithDefaultTTL(shortTTL))
-	if len(a.relays) == 0 {
-		return // there are no connections to count
-	}
 	t.lock(a.Client, "held")
 	a.eachRelay((*relay.Relay).DropReplies)
 	for i := range callers {

@@ -78,10 +78,7 @@ func reconfigure(ctx context.Context, url, setting, value string) error {
 }
 
 func relayTo(t *testing.T, n *servers.Node) *relay.Relay {
-	r, err := relay.Start(n.Addr)
-	storetest.Must(t, err)
-	t.Cleanup(r.Close)
-	return r
+	return storetest.Relay(t, n.Addr)
 }
 
 func newPool(t *testing.T, url string) *pgxpool.Pool {

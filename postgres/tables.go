@@ -12,7 +12,8 @@ import (
 
 // chooseSchema precedes the making of tables. The default search_path starts with the
 // role's own schema, so each role could make a set and hold the same lock in it. The
-// catalog shows every schema's tables, whatever the role's rights.
+// catalog shows every schema's tables, whatever the role's rights. A search_path without
+// that entry, $2, was chosen by someone, so it gets its own set unless it names a schema that has one.
 //
 // The advisory lock puts clients that start together in turn. If only some of the tables
 // are missing, they go beside the rest.
@@ -21,9 +22,11 @@ SELECT pg_advisory_xact_lock(7020662571904623360);
 DO $$
 DECLARE
   home name;
+  named text[] := regexp_split_to_array(replace(current_setting('search_path'), '"', ''), ' *, *');
 BEGIN
   SELECT nspname INTO home FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relname = 'anylock_claims' AND relpersistence <> 't'
+    AND (nspname = ANY (current_schemas(false)) OR named && ARRAY[nspname::text, $2])
   ORDER BY array_position(current_schemas(false), nspname), nspname;
   IF home = ANY (current_schemas(false)) THEN
     PERFORM set_config('search_path', quote_ident(home), true);
@@ -51,7 +54,7 @@ func (c *conn) createTables(ctx context.Context) error {
 		return err
 	}
 	defer lent.giveBack(ctx, false)
-	if _, _, err := exchange(ctx, c, lent.Conn(), []statement{with(chooseSchema), with(schema)}, pgx.RowTo[string]); err != nil {
+	if _, _, err := exchange(ctx, c, lent.Conn(), []statement{with(chooseSchema, "$user"), with(schema)}, pgx.RowTo[string]); err != nil {
 		return fmt.Errorf("making the tables, which \"anylock schema postgres\" prints: %w", err)
 	}
 	return nil

@@ -61,6 +61,14 @@ func TestTables(t *testing.T) {
 			t.Errorf("there are %d sets", n)
 		}
 	})
+	t.Run("a search_path that names its schemas gets a set of its own", func(t *testing.T) {
+		admin := afresh(t)
+		storetest.Lock(t, storetest.Open(t, web), "x")
+		admin.exec("ALTER USER worker SET search_path = web, worker") // the first of which it may not use
+		explains(t, storetest.Refused(t, worker, anylock.ErrDenied, ""), anylock.ErrDenied, "already in the schema web")
+		admin.exec("ALTER USER worker SET search_path = worker")
+		storetest.Must(t, tryLock(t, storetest.Open(t, worker), "x"))
+	})
 	t.Run("sets that were made on purpose stay apart", func(t *testing.T) {
 		afresh(t)
 		for _, url := range []string{web, worker} {

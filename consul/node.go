@@ -33,7 +33,11 @@ func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (sessions.S
 	}
 	switch {
 	case denied(err):
-		return c.createOnAgent(ctx, ttl)
+		onAgent, applied, err := c.createOnAgent(ctx, ttl)
+		if denied(err) {
+			err = fmt.Errorf("a session needs the node %q, which must be registered, or else rights on the agent's node: %w", sharedNode, err)
+		}
+		return onAgent, applied, err
 	case err != nil:
 		return nil, 0, err
 	}

@@ -28,6 +28,23 @@ func (dir folder) create(path string) (f *os.File, err error) {
 	return f, err
 }
 
+// open opens a file for writing, and follows no link out of the file's own folder. Another
+// user may have put one there, to make this process write to a file of its own.
+func (dir folder) open(path string) (f *os.File, err error) {
+	err = dir.within(path, func(root *os.Root, name string) error {
+		parent, err := root.OpenRoot(filepath.Dir(name))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = parent.Close() }()
+		f, err = parent.OpenFile(filepath.Base(name), os.O_RDWR, 0)
+		return err
+	})
+	return f, err
+}
+
+func (dir folder) remove(path string) error { return dir.within(path, (*os.Root).Remove) }
+
 // ensure makes an empty file and the folders that lead to it, unless they exist.
 func (dir folder) ensure(path string) error {
 	if err := os.MkdirAll(string(dir), 0o777); err != nil {

@@ -28,11 +28,12 @@ func share(root *os.Root, f *os.File) {
 	if want.Uid != got.Uid {
 		_ = f.Chown(int(want.Uid), -1) // only root may
 	}
-	sameGroup := want.Gid == got.Gid || f.Chown(-1, int(want.Gid)) == nil
+	// A group that may only read the folder must not get the rights that the umask left.
+	groupWrites := model.Mode()&0o020 != 0 && (want.Gid == got.Gid || f.Chown(-1, int(want.Gid)) == nil)
 	switch {
 	case model.Mode()&0o002 != 0:
 		mode |= rights & 0o077
-	case model.Mode()&0o020 != 0 && sameGroup:
+	case groupWrites:
 		mode |= rights & 0o070
 	}
 	if mode != made.Mode() {

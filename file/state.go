@@ -117,19 +117,19 @@ func (s *stripe) edit(path, name string, p purpose, change func(t *queue.Table, 
 	after, durable := encode(name, state), !state.Result.Expires.IsZero()
 	switch {
 	case after == nil && exists:
-		return os.Remove(path)
+		return s.folder.remove(path)
 	case bytes.Equal(after, before):
 		return nil
 	case p == toRenew && len(after) == len(before):
 		// Only the digits of an expiry differ, so even half a write leaves a whole file.
 		// This costs a fraction of a new file, and works on a full disk.
-		if overwrite(path, after, len(before), false) == nil {
+		if s.overwrite(path, after, len(before), false) == nil {
 			return nil
 		}
 	}
 	err = s.replace(path, after, durable)
 	if full := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT); full && len(after) <= len(before) {
-		return overwrite(path, after, len(before), durable) // so that claims can still leave
+		return s.overwrite(path, after, len(before), durable) // so that claims can still leave
 	}
 	return err
 }

@@ -45,7 +45,7 @@ func (s *stripe) probe() error {
 		return err
 	}
 	_, err = f.WriteString("ok\n")
-	return errors.Join(err, f.Close(), os.Remove(path))
+	return errors.Join(err, f.Close(), s.folder.remove(path))
 }
 
 // reserve returns a number above all earlier ones, with room for n claims after it.
@@ -53,14 +53,14 @@ func (s *stripe) probe() error {
 // The caller must sync and close the counter before it reports a claim.
 func (s *stripe) reserve(n int) (last int64, counter *os.File, err error) {
 	path := filepath.Join(s.dir, "counter")
-	counter, err = os.OpenFile(path, os.O_RDWR, 0)
+	counter, err = s.folder.open(path)
 	if errors.Is(err, fs.ErrPermission) { // an earlier release made it for another user
 		var content []byte
 		if content, err = os.ReadFile(path); err == nil {
-			err = s.replace(path, content, true)
+			err = s.replace(path, fmt.Appendf(nil, "%019d\n", parseCounter(content)), true)
 		}
 		if err == nil {
-			counter, err = os.OpenFile(path, os.O_RDWR, 0)
+			counter, err = s.folder.open(path)
 		}
 	} else if errors.Is(err, fs.ErrNotExist) {
 		counter, err = s.folder.create(path)
@@ -70,12 +70,17 @@ func (s *stripe) reserve(n int) (last int64, counter *os.File, err error) {
 	}
 	text := make([]byte, 20)
 	size, _ := counter.ReadAt(text, 0)
-	last, _ = strconv.ParseInt(strings.TrimSpace(string(text[:size])), 10, 64)
-	last = max(last, time.Now().UnixMicro())
+	last = max(parseCounter(text[:size]), time.Now().UnixMicro())
 	if _, err = counter.WriteAt(fmt.Appendf(nil, "%019d\n", last+int64(n)), 0); err != nil {
 		return 0, nil, errors.Join(err, counter.Close())
 	}
 	return last, counter, nil
+}
+
+// parseCounter gives 0 for a file that is damaged.
+func parseCounter(content []byte) int64 {
+	n, _ := strconv.ParseInt(strings.TrimSpace(string(content)), 10, 64)
+	return n
 }
 
 // replace writes a file so that a crash leaves either the old content or the new.
@@ -83,7 +88,7 @@ func (s *stripe) replace(path string, content []byte, durable bool) error {
 	temporary := filepath.Join(s.dir, "new")
 	f, err := s.folder.create(temporary)
 	if errors.Is(err, fs.ErrExist) { // a write failed or crashed, perhaps another user's
-		if err = os.Remove(temporary); err == nil {
+		if err = s.folder.remove(temporary); err == nil {
 			f, err = s.folder.create(temporary)
 		}
 	}
@@ -108,8 +113,8 @@ func (s *stripe) replace(path string, content []byte, durable bool) error {
 
 // overwrite writes over a file of the given size, which needs no free space. Content
 // that is shorter gets spaces after it, which JSON allows.
-func overwrite(path string, content []byte, size int, durable bool) error {
-	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+func (s *stripe) overwrite(path string, content []byte, size int, durable bool) error {
+	f, err := s.folder.open(path)
 	if err != nil {
 		return err
 	}

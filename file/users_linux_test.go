@@ -89,3 +89,28 @@ func TestFilesThatOnlyAnotherUserMayWrite(t *testing.T) {
 	}
 	owner.run(t, func() { useEveryStripe(t, url) })
 }
+
+func TestALinkInAStripeLeadsNoWriteOutOfIt(t *testing.T) {
+	dir := t.TempDir()
+	url, private := "file://"+dir, filepath.Join(dir, "private")
+	useEveryStripe(t, url)
+	storetest.Must(t, os.WriteFile(private, []byte("mine"), 0o600))
+	for _, counter := range files(t, dir, "counter") {
+		storetest.Must(t, errors.Join(os.Remove(counter), os.Symlink("../../private", counter)))
+	}
+	_, err := storetest.Open(t, url).TryLock(t.Context(), "x")
+	if content, _ := os.ReadFile(private); err == nil || string(content) != "mine" {
+		t.Errorf("TryLock gave %v, and the linked file has %q", err, content)
+	}
+}
+
+func TestAGroupThatMayOnlyReadAFolderGetsNothingInIt(t *testing.T) {
+	url, dir := ownersFolder(t, 0o750)
+	root.run(t, func() { useEveryStripe(t, url) })
+	for _, path := range files(t, dir, "*") {
+		info, err := os.Stat(path)
+		if storetest.Must(t, err); info.Sys().(*syscall.Stat_t).Gid != 0 {
+			t.Fatalf("%s was given to the group, with whatever rights the umask allows", path)
+		}
+	}
+}

@@ -52,6 +52,8 @@ type refusal struct {
 // newPools takes over config. It connects only when a connection is needed.
 func newPools(config *pgxpool.Config, users *pgxpool.Pool, timeout time.Duration) (*pools, error) {
 	config.MinConns, config.MinIdleConns, config.MaxConns = 0, 0, maxCalls+maxRenewals
+	// A server has few connections to give, so those that a burst opened are soon closed.
+	config.MaxConnIdleTime, config.HealthCheckPeriod = 30*time.Second, 10*time.Second
 	if users != nil {
 		config.MaxConns = maxBeside
 	}
@@ -85,8 +87,8 @@ func (p *pools) suitsUsersPool(urgency priority) bool {
 		return false
 	case urgency == finishing:
 		return hasRoom(p.users)
-	case urgency == renewal: // a pooler may have no session left for the client's own connections
-		return !hasRoom(p.own) && hasRoom(p.users)
+	case urgency == renewal: // the role or a pooler may have no session to spare for the client's own connections
+		return p.users.Stat().IdleConns() > 0 || !hasRoom(p.own) && hasRoom(p.users)
 	}
 	return true
 }
@@ -115,10 +117,10 @@ func (p *pools) borrow(ctx context.Context, urgency priority) (*loan, error) {
 }
 
 // awaitTurnToConnect lets one request in each redialPause try a server that has refused, and
-// gives the others its error. The server starts a process for each try.
+// gives the others its error while that is fresh. The server starts a process for each try.
 func (p *pools) awaitTurnToConnect(ctx context.Context) error {
 	last := p.refusal.Load()
-	if last == nil || p.open() > 0 {
+	if last == nil || time.Since(last.nextTry) > 4*redialPause || p.open() > 0 {
 		return nil
 	}
 	pace.Sleep(ctx, time.Until(last.nextTry), nil)

@@ -131,3 +131,35 @@ func TestAReleaseThatWasRepeatedIsNoLoss(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestAPoolWithAnIdleConnectionNeedsNoOtherBesideIt(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	route := relayTo(t, s.Nodes[0])
+	pool := newPool(t, s.URLVia(route.Addr())+"?sslmode=disable&pool_min_conns=4")
+	c := storetest.Over(t, postgres.New(pool))(anylock.WithDefaultTTL(4 * shortTTL))
+	held := storetest.Lock(t, c, "x")
+	time.Sleep(held.TTL() / 2)
+	if own := route.Accepted() - int(pool.Stat().NewConnsCount()); own > 0 {
+		t.Errorf("the client opened %d connections of its own, which the role or a pooler may not have to spare", own)
+	}
+}
+
+func TestAnOldRefusalFailsNoCall(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	route := relayTo(t, s.Nodes[0])
+	c := storetest.Open(t, s.URLVia(route.Addr()))
+	route.Refuse()
+	storetest.Is(t, c.Ping(t.Context()), anylock.ErrUnavailable)
+	route.Heal()
+	route.Delay(20 * time.Millisecond)
+	time.Sleep(time.Second)
+	var pings []<-chan error
+	for range 6 {
+		pings = append(pings, inBackground(func() error { return c.Ping(t.Context()) }))
+	}
+	for _, ping := range pings {
+		storetest.Must(t, <-ping)
+	}
+}

@@ -14,7 +14,6 @@ import (
 	"net"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -82,7 +81,5 @@ func open(u backend.URL) (backend.Backend, error) {
 		}
 	}
 	server.DialFunc = new(net.Dialer).DialContext
-	// A server has few connections to give, so those that a burst opened are soon closed.
-	config.MaxConnIdleTime, config.HealthCheckPeriod = 30*time.Second, 10*time.Second
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) { return connect(config.Copy(), nil, s) }), nil
 }

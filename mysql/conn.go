@@ -30,6 +30,8 @@ func connect(db *sql.DB, owned bool, s backend.Settings) *conn {
 func (*conn) Info() backend.Info { return backend.Info{Name: "mysql"} }
 
 func (c *conn) Ping(ctx context.Context) error {
+	ctx, cancel := c.outliveCaller(ctx)
+	defer cancel()
 	known := c.server.Load()
 	return c.do(ctx, c.others, func(s *session) error {
 		if s.server != known { // it has just been probed
@@ -41,6 +43,8 @@ func (c *conn) Ping(ctx context.Context) error {
 
 // write runs a request of one statement, as session.write does.
 func (c *conn) write(ctx context.Context, statement string) (changed int64, err error) {
+	ctx, cancel := c.outliveCaller(ctx)
+	defer cancel()
 	err = c.do(ctx, c.others, func(s *session) (err error) {
 		changed, err = s.write(ctx, statement)
 		return err
@@ -50,6 +54,8 @@ func (c *conn) write(ctx context.Context, statement string) (changed int64, err 
 
 // column returns the one column of a query's rows.
 func (c *conn) column(ctx context.Context, query string) (values []string, err error) {
+	ctx, cancel := c.outliveCaller(ctx)
+	defer cancel()
 	err = c.do(ctx, c.others, func(s *session) error {
 		values = nil
 		if _, err := s.query(ctx, query, collect(&values)); err != nil {

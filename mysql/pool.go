@@ -61,7 +61,9 @@ func (q quota) leave() {
 // A pool runs one client's requests on the connections of a *sql.DB.
 type pool struct {
 	db      *sql.DB
-	reserve *reserve // nil if the client has db to itself
+	reserve *reserve        // nil if the client has db to itself
+	open    context.Context // ends at close
+	hangUp  context.CancelFunc
 
 	acquires, others, renewals quota
 
@@ -73,6 +75,7 @@ type pool struct {
 
 func newPool(db *sql.DB, owned bool) *pool {
 	p := &pool{db: db, turn: quota{make(chan struct{}, 1)}}
+	p.open, p.hangUp = context.WithCancel(context.Background())
 	p.acquires = quota{make(chan struct{}, maxAcquires), make(chan struct{}, maxNonRenewals), make(chan struct{}, maxRequests)}
 	p.others, p.renewals = p.acquires[1:], p.acquires[2:]
 	if !owned {
@@ -86,7 +89,7 @@ func newPool(db *sql.DB, owned bool) *pool {
 func (p *pool) owned() bool { return p.reserve == nil }
 
 func (p *pool) close() error {
-	if p.owned() {
+	if p.hangUp(); p.owned() {
 		return p.db.Close()
 	}
 	p.reserve.leave(p)
@@ -132,12 +135,24 @@ func (p *pool) attempt(ctx context.Context, q quota, r request) error {
 	s := &session{conn: conn}
 	err = p.run(ctx, s, r)
 	p.put(s, err)
-	if err != nil && ctx.Err() != nil { // the server may still be at work on it
+	if err != nil && timedOut(ctx) { // the server may still be at work on it
 		time.AfterFunc(lingerTime, q.leave)
 	} else {
 		q.leave()
 	}
 	return err
+}
+
+// timedOut tells a request that was stuck from one whose caller has left.
+func timedOut(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
+
+// outliveCaller returns a context that only its deadline or the pool's closing ends, on the
+// user's pool. Cancelling a statement closes its connection, which may be the kept one.
+func (p *pool) outliveCaller(ctx context.Context) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok && !p.owned() {
+		return context.WithDeadline(p.open, deadline)
+	}
+	return ctx, func() {}
 }
 
 // run gives a request what earlier ones have learnt about the server, and records what it learns.
@@ -151,7 +166,7 @@ func (p *pool) run(ctx context.Context, s *session, r request) (err error) {
 		err = s.run(ctx, r)
 	}
 	// A cautious request that times out may have done so only for its extra round trips.
-	if is(err, lockWait) || err != nil && ctx.Err() != nil && !cautious {
+	if is(err, lockWait) || err != nil && timedOut(ctx) && !cautious {
 		p.blocked.Store(new(time.Now()))
 	}
 	switch {

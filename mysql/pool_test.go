@@ -1,7 +1,9 @@
 package mysql_test
 
 import (
+	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -39,15 +41,35 @@ func testUsersPool(t *testing.T, s *servers.Store) {
 			storetest.Must(t, <-begun)
 		}
 	})
-	t.Run("clients leave the application a connection", func(t *testing.T) {
-		for size := 1; size <= 2; size++ {
+	t.Run("a caller that leaves does not cost the kept connection", func(t *testing.T) {
+		route := storetest.Relay(t, s.Nodes[0].Addr)
+		db := poolAt(t, s, route.Addr(), "")
+		db.SetMaxOpenConns(3)
+		c := storetest.Over(t, mysql.New(db))(namespace, anylock.WithDefaultTTL(4*time.Second))
+		held := storetest.Lock(t, c, "kept")
+		for range 3 {
+			go db.BeginTx(storetest.Within(t), nil) // it lasts until the test ends
+		}
+		time.Sleep(time.Second)
+		route.Delay(50 * time.Millisecond)
+		hasty, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		defer cancel()
+		_, err := c.Inspect(hasty, "kept")
+		storetest.Is(t, err, context.DeadlineExceeded)
+		time.Sleep(held.TTL())
+		storetest.Must(t, held.Err())
+	})
+	t.Run("clients leave the application two connections", func(t *testing.T) {
+		for size := 2; size <= 3; size++ {
 			db := limited(t, size, "")
 			var clients []*anylock.Client
 			for i := range 3 {
 				clients = append(clients, storetest.Over(t, mysql.New(db))(namespace))
 				storetest.Lock(t, clients[i], fmt.Sprint(i))
 			}
-			storetest.Must(t, db.PingContext(storetest.Within(t)))
+			tx, err := db.BeginTx(storetest.Within(t), nil)
+			storetest.Must(t, err)
+			storetest.Must(t, errors.Join(db.PingContext(storetest.Within(t)), tx.Rollback()))
 			for _, c := range clients {
 				storetest.Must(t, c.Close())
 			}
@@ -57,7 +79,7 @@ func testUsersPool(t *testing.T, s *servers.Store) {
 		}
 	})
 	t.Run("the kept connection is replaced after the server's idle timeout", func(t *testing.T) {
-		c := storetest.Over(t, mysql.New(limited(t, 2, "wait_timeout=1")))(namespace, anylock.WithDefaultTTL(time.Minute))
+		c := storetest.Over(t, mysql.New(limited(t, 3, "wait_timeout=1")))(namespace, anylock.WithDefaultTTL(time.Minute))
 		held := storetest.Lock(t, c, "idle")
 		time.Sleep(2500 * time.Millisecond)
 		storetest.Must(t, c.Unlock(t.Context(), held))

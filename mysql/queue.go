@@ -93,6 +93,8 @@ func (c *conn) reportStandings(ctx context.Context, found queues, claims []backe
 }
 
 func (c *conn) queues(ctx context.Context, names []string, details bool) (found queues, err error) {
+	ctx, cancel := c.outliveCaller(ctx)
+	defer cancel()
 	err = c.do(ctx, c.others, func(s *session) (err error) {
 		found, err = c.readQueues(ctx, s, "", names, details)
 		return err

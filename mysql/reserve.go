@@ -10,6 +10,9 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
+// smallestPool leaves the application a connection for a transaction and one for a query beside it.
+const smallestPool = 3
+
 // A reserve keeps one connection of the user's *sql.DB while there are claims to renew,
 // so that the application cannot take them all. A nil reserve keeps nothing.
 type reserve struct {
@@ -87,9 +90,9 @@ func (r *reserve) size() int {
 }
 
 // keep takes a connection if one is needed. A pool with no limit always has another, and
-// a pool of one would have none left for the application.
+// a small one would have too few left for the application.
 func (r *reserve) keep(conn *sql.Conn) bool {
-	if r == nil || r.db.Stats().MaxOpenConnections < 2 {
+	if r == nil || r.db.Stats().MaxOpenConnections < smallestPool {
 		return false
 	}
 	r.mu.Lock()
@@ -114,7 +117,7 @@ func (r *reserve) get(ctx context.Context) (*sql.Conn, error) {
 		}
 	default:
 	}
-	if stats := r.db.Stats(); stats.MaxOpenConnections < 2 || stats.InUse < stats.MaxOpenConnections {
+	if stats := r.db.Stats(); stats.MaxOpenConnections < smallestPool || stats.InUse < stats.MaxOpenConnections {
 		return r.db.Conn(ctx)
 	}
 	return r.firstFree(ctx)

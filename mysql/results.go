@@ -32,6 +32,8 @@ var causalReads = map[string]string{"wsrep_sync_wait": "1"}
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	var result sql.Null[[]byte]
+	ctx, cancel := c.outliveCaller(ctx)
+	defer cancel()
 	err := c.do(ctx, c.others, func(s *session) error {
 		// The query always has a row, so a miss reaches the guard with no second round trip.
 		recall := func() error {

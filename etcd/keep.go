@@ -16,6 +16,9 @@ const (
 	minWriteTime = 250 * time.Millisecond
 	// maxResultLeases bounds the leases that a client remembers.
 	maxResultLeases = 4096
+	// maxResultsPerLease keeps writes cheap. With authentication, the server checks the
+	// account's right to every key of a lease before it adds another.
+	maxResultsPerLease = 1024
 )
 
 // resultLeases are the leases that results are on. They are never renewed, and last a
@@ -33,10 +36,11 @@ type resultLease struct {
 	id      clientv3.LeaseID
 	expires time.Time // no earlier
 	asked   time.Time // before expires, if the server raised the TTL to its minimum
+	results int
 }
 
 // sharingTime is for how long one lease takes new results with a given keep. A client
-// thus has at most about 1,440 leases for that keep.
+// thus has at most about 1,440 leases for that keep, unless they fill up.
 func sharingTime(keep time.Duration) time.Duration {
 	return max(minWriteTime, min(keep/32, time.Minute), keep/1440)
 }
@@ -53,7 +57,7 @@ func (c *conn) leaseFor(ctx context.Context, keep time.Duration) (resultLease, e
 	granted := r.granting.DoChan(ttl.String(), func() (any, error) {
 		sent := time.Now()
 		id, applied, err := c.grant(ctx, ttl)
-		l := resultLease{id, sent.Add(applied), sent.Add(ttl)}
+		l := resultLease{id: id, expires: sent.Add(applied), asked: sent.Add(ttl)}
 		if err == nil {
 			r.add(l)
 		}
@@ -79,7 +83,12 @@ func (r *resultLeases) find(least, most time.Duration) (resultLease, bool) {
 	defer r.mu.Unlock()
 	now := time.Now()
 	if i := r.firstFrom(now.Add(least)); i < len(r.all) && !r.all[i].asked.After(now.Add(most)) {
-		return r.all[i], true
+		r.all[i].results++
+		l := r.all[i]
+		if l.results == maxResultsPerLease {
+			r.all = slices.Delete(r.all, i, i+1)
+		}
+		return l, true
 	}
 	return resultLease{}, false
 }

@@ -13,6 +13,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/anylock/anylock"
@@ -209,6 +210,27 @@ func TestResultLeases(t *testing.T) {
 		}
 		if n := countLeases(t, raw); n > results/10 {
 			t.Errorf("%d results have %d leases", results, n)
+		}
+	})
+	t.Run("are not shared by too many", func(t *testing.T) {
+		c := storetest.Open(t, s.URL())
+		var calls errgroup.Group
+		calls.SetLimit(64)
+		for i := range 2500 {
+			calls.Go(func() error {
+				_, _, err := c.Once(t.Context(), fmt.Sprint("many", i), 300*24*time.Hour, nothing)
+				return err
+			})
+		}
+		storetest.Must(t, errors.Join(calls.Wait(), c.Close()))
+		results, err := raw.Get(t.Context(), "anylock/=r/=00omany", clientv3.WithPrefix())
+		storetest.Must(t, err)
+		leases := map[int64]bool{}
+		for _, kv := range results.Kvs {
+			leases[kv.Lease] = true
+		}
+		if len(leases) < 3 {
+			t.Errorf("%d results have %d leases", len(results.Kvs), len(leases))
 		}
 	})
 	t.Run("last for keep after a slow write", func(t *testing.T) {

@@ -76,11 +76,13 @@ func (t *tree) rights(ctx context.Context) ([]zk.ACL, error) {
 		return nil, err
 	}
 	// The server hides digests from an account without the admin right, so they cannot
-	// be copied. The client's own credentials take their place.
+	// be copied. The client's own credentials take their place. Entries that cannot share the
+	// locks are then left out too, so that they do not read what would otherwise be private.
 	hidden := func(a zk.ACL) bool { return a.Scheme == "digest" && strings.HasSuffix(a.ID, ":x") }
 	if visible := slices.DeleteFunc(slices.Clone(acl), hidden); len(visible) < len(acl) {
 		t.hidesOthers.Store(len(acl)-len(visible) > 1)
-		if acl = visible; t.config.User != "" {
+		acl = slices.DeleteFunc(visible, func(a zk.ACL) bool { return a.Perms&zk.PermCreate == 0 })
+		if t.config.User != "" {
 			acl = append(acl, own...)
 		}
 	}

@@ -131,7 +131,7 @@ func TestOneServer(t *testing.T) {
 		})
 	}
 	t.Run("an account that cannot record its work is told why, and does none", func(t *testing.T) {
-		a, b := accounts(t, "no-admins", zk.DigestACL(noAdmin, "a", "1"), zk.DigestACL(noAdmin, "b", "2"))
+		a, b := accounts(t, "no-admins", zk.DigestACL(noAdmin, "a", "1"), zk.DigestACL(noAdmin, "b", "2"), zk.WorldACL(zk.PermRead))
 		_, _, err := a.Once(t.Context(), "first", time.Hour, nothing)
 		storetest.Must(t, err)
 		_, ran, err := b.Once(t.Context(), "second", time.Hour, nothing)

@@ -72,8 +72,15 @@ func (c *conn) removeAbandoned(ctx context.Context, views []view, session func(i
 func (c *conn) sweepAbandoned(ctx context.Context) time.Duration {
 	names, _, _ := c.Names(ctx, "", "")
 	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+	var views []view
 	for names := range slices.Chunk(names[:min(len(names), abandonedSweepNames)], maxOps) {
-		c.removeAbandoned(ctx, c.look(ctx, names), func(int) string { return c.lastOnAgent.Load().id })
+		views = append(views, slices.DeleteFunc(c.look(ctx, names), func(v view) bool { return !v.hasAbandoned() })...)
+	}
+	if len(views) > 0 { // an idle client has no session left to lock them with
+		if s, _, err := c.createSession(ctx, api.SessionEntry{Behavior: api.SessionBehaviorDelete}, time.Minute); err == nil {
+			c.removeAbandoned(ctx, views, func(int) string { return s.id })
+			_ = s.End(ctx) // or else it expires
+		}
 	}
 	return abandonedSweepInterval
 }

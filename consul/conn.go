@@ -28,7 +28,7 @@ type conn struct {
 	sweeper    pace.Chore
 
 	abandonedSweeper pace.Chore
-	lastOnAgent      atomic.Pointer[agentSession] // for abandonedSweeper
+	usedAgent        atomic.Bool // a session has been made on the agent's node
 }
 
 func connect(client *api.Client, l *link, s backend.Settings) *conn {

@@ -79,7 +79,7 @@ func (c *conn) createOnAgent(ctx context.Context, ttl time.Duration) (sessions.S
 		return nil, 0, err
 	}
 	s := &agentSession{created, strings.ToLower(rand.Text()[:16])}
-	if c.lastOnAgent.Swap(s) == nil {
+	if !c.usedAgent.Swap(true) {
 		c.abandonedSweeper.Start()
 	}
 	return s, min(ttl, longestLockDelay), nil

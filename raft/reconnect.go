@@ -39,6 +39,13 @@ func (t *reconnectingTransport) AppendEntries(id raft.ServerID, member raft.Serv
 	return err
 }
 
+// AppendEntriesPipeline turns pipelining off. When a member refuses entries, as all do after
+// a change of leader, hashicorp/raft stops reading the pipeline's replies while it may still
+// be sending. That sender then blocks for good, and Close would wait for it.
+func (*reconnectingTransport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
+	return nil, raft.ErrPipelineReplicationNotSupported
+}
+
 func (t *reconnectingTransport) InstallSnapshot(id raft.ServerID, member raft.ServerAddress, req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader) error {
 	err := t.NetworkTransport.InstallSnapshot(id, member, req, resp, data)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // spec describes one server, for a process and a container alike.
@@ -93,8 +94,12 @@ func (n *Node) Stop(ctx context.Context) error {
 			return fmt.Errorf("drain %s: %w", n.name, err)
 		}
 	}
-	if err := current.signal(cmp.Or(n.spec.stopSignal, syscall.SIGTERM)); err != nil {
+	signal := cmp.Or(n.spec.stopSignal, syscall.SIGTERM)
+	if err := current.signal(signal); err != nil {
 		return fmt.Errorf("stop %s: %w", n.name, err)
+	}
+	if n.store.Kind == Consul { // 1.7 can log the first signal as caught, and then go on running
+		defer time.AfterFunc(10*time.Second, func() { _ = current.signal(signal) }).Stop()
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -154,7 +159,22 @@ func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }
 func (n *Node) dataDir() string         { return n.path("data") }
 func (n *Node) logFile() string         { return n.path("log") }
 
+// spawn starts Consul's nodes one at a time. If a peer joins one of version 1.7 in the moment
+// before it has announced itself, that node's gossip hangs for good.
 func (n *Node) spawn(ctx context.Context) error {
+	if n.store.Kind != Consul {
+		return n.startProgram(ctx)
+	}
+	n.store.starting.Lock()
+	defer n.store.starting.Unlock()
+	if err := n.startProgram(ctx); err != nil {
+		return err
+	}
+	defer time.Sleep(200 * time.Millisecond) // in which it tries to join the others
+	return n.await(ctx, listening(n.Addr))
+}
+
+func (n *Node) startProgram(ctx context.Context) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.instance != nil {

@@ -141,7 +141,7 @@ func setValueNeedsTheSeq(t *trial) {
 		for _, wrong := range wrongSeqs(held) {
 			t.expect(!a.setValue(wrong, "wrong"), "SetValue took the Seq %d for the grant %d", wrong.Seq, held.Seq)
 		}
-		queue := b.inspect(held.Name)
+		queue := a.inspect(held.Name)
 		t.expect(len(queue) == 1, "after SetValue the queue has %d claims", len(queue))
 		b.gave("Inspect after SetValue with the wrong Seq", string(queue[0].Value), "right")
 		b.force(held)

@@ -128,7 +128,7 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 		c.pushes.forget(claims[i].ID)
 	}
 	r := c.propose(len(claims), func(floor int64) *redisq.Call { return c.keys.Release(claims, floor) })
-	if err := r.await(ctx, settled(r, len(claims), func(_ int, t tally) int { return t.present })); err != nil {
+	if err := r.await(ctx, settled(r, len(claims), presence)); err != nil {
 		return err
 	}
 	for i := range claims {

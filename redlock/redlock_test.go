@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/relay"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/internal/storetest"
@@ -101,6 +102,25 @@ func TestThreeServers(t *testing.T) {
 		if results := clients[2].Keys(ctx, "lost:=r*").Val(); len(results) > 0 {
 			t.Errorf("the third server has %q", results)
 		}
+	})
+
+	t.Run("a slower server is asked whether a claim is gone", func(t *testing.T) {
+		// Only the first server has the claim, and the third answers last.
+		link := storetest.Relay(t, addrs[2])
+		slow := redis.NewClient(&redis.Options{Addr: link.Addr()})
+		defer slow.Close()
+		conn, err := redlock.New([]*redis.Client{clients[0], clients[1], slow}).Connect(backend.Settings{Namespace: "slower", Timeout: time.Minute})
+		storetest.Must(t, err)
+		defer conn.Close(ctx)
+		claim := storetest.FixtureClaim("x", "a", 1)
+		storetest.Must(t, conn.Ping(storetest.Within(t)))
+		storetest.Must(t, clients[0].Set(ctx, "slower:x", claim.ID+" 1 anylock 1 1 60000 0 0 ", time.Minute).Err())
+		link.Delay(2 * time.Millisecond)
+		storetest.Must(t, conn.Check(storetest.Within(t), []backend.Claim{claim}, func(_ int, s backend.Standing, err error) {
+			if s.State != backend.Absent || err != nil {
+				t.Errorf("Check gave the state %d and %v", s.State, err)
+			}
+		}))
 	})
 
 	t.Run("majorities do not admit too many permits", func(t *testing.T) {

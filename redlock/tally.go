@@ -48,7 +48,8 @@ func settled(r *round[redisq.Reply], items int, counted func(i int, t tally) int
 	}
 }
 
-func votes(_ int, t tally) int { return t.votes }
+func votes(_ int, t tally) int    { return t.votes }
+func presence(_ int, t tally) int { return t.present }
 
 // votesNumbered counts the answers to a renewal that have a claim granted with seq.
 func votesNumbered(r *round[redisq.Reply], item int, seq int64) (n int) {

@@ -41,7 +41,9 @@ func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]ba
 		b.floor = floor
 		return c.guard(build(claims, floor))
 	})
-	if err := b.await(ctx, settled(b.round, len(claims), votes)); err != nil {
+	// A claim without a majority either waits or is gone, and the slower servers may decide which.
+	voted, found := settled(b.round, len(claims), votes), settled(b.round, len(claims), presence)
+	if err := b.await(ctx, func() bool { return voted() && found() }); err != nil {
 		return err
 	}
 	var lost, unsure []int

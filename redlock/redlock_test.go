@@ -105,7 +105,7 @@ func TestThreeServers(t *testing.T) {
 	})
 
 	t.Run("a slower server is asked whether a claim is gone", func(t *testing.T) {
-		// Only the first server has the claim, and the third answers last.
+		// The claim waits on the first server only, and the third answers last.
 		link := storetest.Relay(t, addrs[2])
 		slow := redis.NewClient(&redis.Options{Addr: link.Addr()})
 		defer slow.Close()
@@ -114,7 +114,11 @@ func TestThreeServers(t *testing.T) {
 		defer conn.Close(ctx)
 		claim := storetest.FixtureClaim("x", "a", 1)
 		storetest.Must(t, conn.Ping(storetest.Within(t)))
-		storetest.Must(t, clients[0].Set(ctx, "slower:x", claim.ID+" 1 anylock 1 1 60000 0 0 ", time.Minute).Err())
+		storetest.Must(t, errors.Join(
+			clients[0].Set(ctx, "slower:x", "another holder", time.Minute).Err(),
+			clients[0].ZAdd(ctx, "slower:=q{slower:x}", redis.Z{Member: claim.ID, Score: 1}).Err(),
+			clients[0].ZAdd(ctx, "slower:=e{slower:x}", redis.Z{Member: claim.ID, Score: float64(time.Now().Add(time.Minute).UnixMilli())}).Err(),
+			clients[0].HSet(ctx, "slower:=c{slower:x}", claim.ID, "0 0 anylock 1 1 60000 0 0 ").Err()))
 		link.Delay(2 * time.Millisecond)
 		storetest.Must(t, conn.Check(storetest.Within(t), []backend.Claim{claim}, func(_ int, s backend.Standing, err error) {
 			if s.State != backend.Absent || err != nil {

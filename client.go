@@ -28,6 +28,8 @@ type Client struct {
 	checks   batch.Lane[backend.Claim, backend.Standing]
 	releases batch.Lane[backend.Claim, bool]
 
+	requestSlots chan struct{} // has an element for each other request in flight
+
 	closing   chan struct{}      // closed when Close begins
 	requests  context.Context    // the parent of all requests to the store
 	hangUp    context.CancelFunc // ends requests, when Close is done with the store
@@ -124,6 +126,8 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 		},
 		checks:   batch.Lane[backend.Claim, backend.Standing]{Context: requests, Timeout: cfg.Timeout, Send: conn.Check},
 		releases: batch.Lane[backend.Claim, bool]{Context: requests, Timeout: cfg.Timeout, Send: conn.Release},
+
+		requestSlots: make(chan struct{}, maxRequests),
 
 		closing:  make(chan struct{}),
 		requests: requests,

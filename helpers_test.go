@@ -58,6 +58,10 @@ func (l *link) Release(ctx context.Context, claims []backend.Claim, report backe
 	return l.pass(ctx, func() error { return l.Conn.Release(ctx, claims, report) })
 }
 
+func (l *link) Ping(ctx context.Context) error {
+	return l.pass(ctx, func() error { return l.Conn.Ping(ctx) })
+}
+
 func (l *link) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (held bool, err error) {
 	err = l.pass(ctx, func() (err error) {
 		held, err = l.Conn.Remember(ctx, cl, result, keep)

@@ -3,6 +3,16 @@ package anylock
 import (
 	"context"
 	"time"
+
+	"github.com/anylock/anylock/internal/pace"
+)
+
+const (
+	// maxRequests bounds the requests outside the lanes, each of which may take a connection.
+	maxRequests = 32
+	// requestRest is how long a request that failed keeps its place. When a silent store lets many
+	// time out together, those behind them would otherwise each dial just before timing out too.
+	requestRest = 20 * time.Millisecond
 )
 
 // request makes one call to the driver outside the lanes. It returns as soon as
@@ -17,8 +27,19 @@ func (c *Client) request(ctx context.Context, do func(context.Context) error) er
 	var err error
 	done := make(chan struct{})
 	go func() {
-		defer close(done)
-		err = do(attempt)
+		select {
+		case c.requestSlots <- struct{}{}:
+			defer func() { <-c.requestSlots }()
+			err = do(attempt)
+		case <-attempt.Done():
+			err = attempt.Err()
+			close(done)
+			return
+		}
+		close(done)
+		if err != nil {
+			pace.Sleep(c.requests, requestRest, nil)
+		}
 	}()
 	// The driver's own account of a time-out says more, so give it a moment.
 	if err := c.await(ctx, done, deadline.Add(min(c.timeout/20, 50*time.Millisecond))); err != nil {

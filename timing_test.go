@@ -126,3 +126,18 @@ func TestNothingIsSentOnceAllIsUnlocked(t *testing.T) {
 		}
 	})
 }
+
+func TestCallsThatTimeOutTogetherDoNotEachReachTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, link := connect(t, memory.New())
+		link.silent.Store(true)
+		for range 200 {
+			go c.Ping(t.Context())
+			time.Sleep(10 * time.Microsecond)
+		}
+		time.Sleep(2 * timeout)
+		if n := link.requests.Load(); n > 32 {
+			t.Errorf("200 calls made %d requests to a silent store", n)
+		}
+	})
+}

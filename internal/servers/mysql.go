@@ -18,9 +18,9 @@ var (
 
 var (
 	mySQLRecipe = recipe{software: mySQLSoftware, sizes: []int{1, 2}, start: startMySQL,
-		leads: takesWrites, settled: mySQLReplication.settled, switchOver: mySQLReplication.switchOver}
+		leads: takesWrites, settled: mySQLReplication.settled, catchUp: mySQLReplication.catchUp, switchOver: mySQLReplication.switchOver}
 	mariaDBRecipe = recipe{software: mariaDBSoftware, sizes: []int{1, 2}, start: startMariaDB,
-		leads: takesWrites, settled: mariaDBReplication.settled, switchOver: mariaDBReplication.switchOver}
+		leads: takesWrites, settled: mariaDBReplication.settled, catchUp: mariaDBReplication.catchUp, switchOver: mariaDBReplication.switchOver}
 )
 
 func startMySQL(ctx context.Context, s *Store) error {

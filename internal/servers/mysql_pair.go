@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"os"
-	"slices"
 )
 
 // sqlReplication is how MySQL or MariaDB runs a primary and an asynchronous replica.
@@ -76,18 +75,18 @@ func (r sqlReplication) settled(ctx context.Context, s *Store) error {
 	if err != nil {
 		return err
 	}
-	replica := s.Nodes[1-slices.Index(s.Nodes, primary)]
-	if err := askSQL(ctx, replica, "SHOW REPLICA STATUS").has(r.running...); err != nil {
-		return err
-	}
-	return r.caughtUp(ctx, primary, replica)
+	return askSQL(ctx, s.replicaOf(primary), "SHOW REPLICA STATUS").has(r.running...)
 }
 
 func (r sqlReplication) switchOver(ctx context.Context, primary, replica *Node) error {
+	// Catching up first keeps short the time in which neither node takes writes.
+	if err := r.catchUp(ctx, primary, replica); err != nil {
+		return err
+	}
 	if err := r.makeReadOnly(ctx, primary); err != nil {
 		return err
 	}
-	if err := poll(ctx, func(ctx context.Context) error { return r.caughtUp(ctx, primary, replica) }); err != nil {
+	if err := r.catchUp(ctx, primary, replica); err != nil {
 		return err
 	}
 	if err := promoteSQL(ctx, replica); err != nil {
@@ -119,11 +118,14 @@ func (r sqlReplication) replicate(ctx context.Context, primary, replica *Node) e
 	return execSQL(ctx, replica, fmt.Sprintf(r.follow, loopback, primary.port, sqlReplicator, useTLS)+" START REPLICA")
 }
 
-// caughtUp returns nil if the replica has all that the primary had committed at the call.
-func (r sqlReplication) caughtUp(ctx context.Context, primary, replica *Node) error {
+// catchUp reads the primary's position only once. On a busy machine a replica applies writes more
+// slowly than its primary takes them, so it would never reach a position that moved.
+func (r sqlReplication) catchUp(ctx context.Context, primary, replica *Node) error {
 	var position string
 	if err := withSQL(primary, func(db *sql.DB) error { return db.QueryRowContext(ctx, r.position).Scan(&position) }); err != nil {
 		return err
 	}
-	return askSQL(ctx, replica, fmt.Sprintf(r.reached, position)).has("behind=0;")
+	return poll(ctx, func(ctx context.Context) error {
+		return askSQL(ctx, replica, fmt.Sprintf(r.reached, position)).has("behind=0;")
+	})
 }

@@ -23,6 +23,7 @@ type probe func(context.Context) error
 func poll(ctx context.Context, p probe) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	var last error
 	for {
 		attempt, cancel := context.WithTimeout(ctx, probeTimeout)
 		err := p(attempt)
@@ -30,9 +31,12 @@ func poll(ctx context.Context, p probe) error {
 		if err == nil {
 			return nil
 		}
+		if last == nil || ctx.Err() == nil { // A probe that was cut short says nothing of the cause.
+			last = err
+		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("%w; last probe: %w", context.Cause(ctx), err)
+			return fmt.Errorf("%w; last probe: %w", context.Cause(ctx), last)
 		case <-time.After(probeInterval):
 		}
 	}

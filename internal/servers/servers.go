@@ -96,6 +96,8 @@ type recipe struct {
 	// settled returns nil if every node has its place in the cluster, and no
 	// failover is under way. Without it, ready nodes and a leader are enough.
 	settled func(context.Context, *Store) error
+	// catchUp, if set, waits until the replica of a pair has all that the primary has now.
+	catchUp func(ctx context.Context, primary, replica *Node) error
 	// switchOver makes a replica the primary, and loses no write. It leaves the old
 	// primary running as a replica.
 	switchOver func(ctx context.Context, primary, replica *Node) error

@@ -190,10 +190,15 @@ func (s *Store) Settle(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, err := s.Leader(ctx); err != nil || s.recipe.settled == nil {
+	leader, err := s.Leader(ctx)
+	if err != nil || s.recipe.settled == nil {
 		return err
 	}
-	return poll(ctx, func(ctx context.Context) error { return s.recipe.settled(ctx, s) })
+	err = poll(ctx, func(ctx context.Context) error { return s.recipe.settled(ctx, s) })
+	if err != nil || s.recipe.catchUp == nil || len(s.Nodes) == 1 {
+		return err
+	}
+	return s.recipe.catchUp(ctx, leader, s.replicaOf(leader))
 }
 
 // SwitchOver makes a replica the primary without losing a write, as an operator

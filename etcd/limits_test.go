@@ -200,12 +200,12 @@ func TestTheFewestOperationsInATransaction(t *testing.T) {
 func TestResultLeases(t *testing.T) {
 	t.Parallel()
 	s := servers.Need(t, servers.Etcd, servers.Options{})
-	raw, ctx := direct(t, s), storetest.Within(t)
+	raw := direct(t, s)
 	t.Run("are shared", func(t *testing.T) {
 		c, keeps := storetest.Open(t, s.URL()), []time.Duration{time.Minute, time.Hour, 24 * time.Hour}
 		const results = 300
 		for i := range results {
-			_, _, err := c.Once(ctx, fmt.Sprint(i), keeps[i%len(keeps)], nothing)
+			_, _, err := c.Once(storetest.Within(t), fmt.Sprint(i), keeps[i%len(keeps)], nothing)
 			storetest.Must(t, err)
 		}
 		if n := countLeases(t, raw); n > results/10 {
@@ -243,7 +243,7 @@ func TestResultLeases(t *testing.T) {
 			return nil
 		})))(anylock.WithTimeout(20 * time.Second))
 		for _, want := range []bool{true, false} {
-			_, ran, err := c.Once(ctx, "slow", keep, func(context.Context) ([]byte, error) {
+			_, ran, err := c.Once(storetest.Within(t), "slow", keep, func(context.Context) ([]byte, error) {
 				slow.Store(true)
 				return nil, nil
 			})

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,19 +44,32 @@ func (p *process) resume() error {
 
 func (p *process) killAll() error {
 	_ = p.pause() // so that it makes no more children
-	p.signalChildren(syscall.SIGKILL)
+	// PostgreSQL does not start again while an old worker still has its shared memory.
+	for _, pid := range p.signalChildren(syscall.SIGKILL) {
+		for isRunning(pid) {
+			time.Sleep(time.Millisecond)
+		}
+	}
 	return p.cmd.Process.Kill()
+}
+
+// isRunning is false for a zombie, which a dead child stays while its parent is stopped.
+func isRunning(pid int) bool {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return err == nil && !strings.Contains(string(status), "\nState:\tZ")
 }
 
 // signalChildren is for PostgreSQL, whose workers leave its process group. The
 // process must be stopped, so that none of their IDs can have been reused.
-func (p *process) signalChildren(signal syscall.Signal) {
+func (p *process) signalChildren(signal syscall.Signal) (pids []int) {
 	children, _ := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", p.cmd.Process.Pid))
 	for _, child := range strings.Fields(string(children)) {
 		if pid, err := strconv.Atoi(child); err == nil {
 			_ = syscall.Kill(pid, signal)
+			pids = append(pids, pid)
 		}
 	}
+	return pids
 }
 
 // poseAsNobody shows the program another user ID. It can still read root's cache

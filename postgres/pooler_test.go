@@ -1,11 +1,14 @@
 package postgres_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/internal/storetest"
 	"github.com/anylock/anylock/postgres"
@@ -57,4 +60,30 @@ func TestAPoolThatHasAllOfAPoolersSessionsStillRenews(t *testing.T) {
 	held := storetest.Lock(t, c, "x", short)
 	time.Sleep(2 * shortTTL)
 	storetest.Must(t, c.Unlock(t.Context(), held))
+}
+
+// PgBouncer 1.18 exits if the connection of a cancel request is closed early, as Close would do.
+func TestARequestThatIsGivenUpSendsNoCancelRequest(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	link := relayTo(t, s.Nodes[0])
+	options := dsn.Options{Settings: backend.Settings{TTL: time.Minute, Timeout: time.Minute}}
+	target, err := dsn.Parse(s.URLVia(link.Addr()), &options)
+	storetest.Must(t, err)
+	store, err := target.Driver.Open(target.URL)
+	storetest.Must(t, err)
+	conn, err := store.Connect(options.Settings)
+	storetest.Must(t, err)
+	defer conn.Close(t.Context())
+	storetest.Must(t, conn.Ping(storetest.Within(t)))
+
+	before := link.Accepted()
+	link.DropReplies()
+	brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	storetest.Is(t, conn.Ping(brief), context.DeadlineExceeded)
+	time.Sleep(500 * time.Millisecond)
+	if n := link.Accepted() - before; n > 0 {
+		t.Errorf("the client made %d more connections", n)
+	}
 }

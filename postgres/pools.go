@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/anylock/anylock/internal/dial"
@@ -64,8 +66,37 @@ func newPools(config *pgxpool.Config, users *pgxpool.Pool, timeout time.Duration
 	// pgx spends up to 15 s saying goodbye to a server that is silent.
 	sockets := dial.New(config.ConnConfig.DialFunc)
 	config.ConnConfig.DialFunc = sockets.Dial
+	usersHook := config.BeforeConnect
+	config.BeforeConnect = func(ctx context.Context, c *pgx.ConnConfig) (err error) {
+		if usersHook != nil {
+			err = usersHook(ctx, c)
+		}
+		refuseCancelRequests(&c.Config)
+		return err
+	}
 	own, err := pgxpool.NewWithConfig(context.Background(), config)
 	return &pools{own: own, users: users, calls: make(chan struct{}, config.MaxConns-maxRenewals), sockets: sockets, timeout: timeout}, err
+}
+
+// refuseCancelRequests keeps pgx from dialling again for one connection once that is established,
+// which it does to cancel a statement that was given up. statement_timeout ends such a statement
+// anyway, and PgBouncer 1.18 exits if the connection of a cancel request is closed early.
+func refuseCancelRequests(config *pgconn.Config) {
+	var established atomic.Bool
+	dial, afterConnect := config.DialFunc, config.AfterConnect
+	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if established.Load() {
+			return nil, errors.ErrUnsupported
+		}
+		return dial(ctx, network, addr)
+	}
+	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+		established.Store(true)
+		if afterConnect == nil {
+			return nil
+		}
+		return afterConnect(ctx, conn)
+	}
 }
 
 // open returns the number of connections.

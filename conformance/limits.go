@@ -46,9 +46,12 @@ func boundedInAnOutage(t *trial) {
 // deadHolderOfManyLocks checks that a store survives the end of all that one client
 // holds. An ordinary run reaches the limits on bytes sooner, by taking the longest names.
 func deadHolderOfManyLocks(t *trial) {
-	locks, padding, ttl := 2000, strings.Repeat("\xff", 500), 3*shortTTL
+	// With a short TTL, renewing this much would take a whole core under the race detector, and the
+	// case would test the machine's speed.
+	const ttl = 10 * shortTTL
+	locks, padding := 2000, strings.Repeat("\xff", 500)
 	if soaking() {
-		locks, padding, ttl = cmp.Or(t.store.Capacity, 10_000), "", 10*shortTTL
+		locks, padding = cmp.Or(t.store.Capacity, 10_000), ""
 		t.watchdog.Reset(5 * hang)
 	}
 	a, b := t.openFragile(anylock.WithDefaultTTL(ttl)), t.open()

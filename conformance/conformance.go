@@ -23,6 +23,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/anylock/anylock"
 )
 
@@ -171,14 +173,20 @@ func Check(ctx context.Context, url string, progress func(Result)) ([]Result, er
 
 // each runs the cases that sleep all at once, and then the others in turn.
 func each(cases []testCase, run func(testCase)) {
-	var wg sync.WaitGroup
+	// On a slow server each client opens more connections, and a database allows only 100 or so.
+	const atOnce = 8
+	var wg errgroup.Group
+	wg.SetLimit(atOnce)
 	for _, c := range cases {
 		if c.sleeps {
-			wg.Go(func() { run(c) })
+			wg.Go(func() error {
+				run(c)
+				return nil
+			})
 			time.Sleep(20 * time.Millisecond) // spreads their connections out
 		}
 	}
-	wg.Wait()
+	_ = wg.Wait() // a case reports its own failures
 	for _, c := range cases {
 		if !c.sleeps {
 			run(c)

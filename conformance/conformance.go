@@ -171,7 +171,7 @@ func Check(ctx context.Context, url string, progress func(Result)) ([]Result, er
 	return results, ctx.Err()
 }
 
-// each runs the cases that sleep all at once, and then the others in turn.
+// each runs the cases that sleep several at a time, and then the others in turn.
 func each(cases []testCase, run func(testCase)) {
 	// On a slow server each client opens more connections, and a database allows only 100 or so.
 	const atOnce = 8

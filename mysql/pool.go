@@ -111,7 +111,9 @@ func (p *pool) do(ctx context.Context, q quota, r request) error {
 			pace.Sleep(ctx, pace.Backoff(waits), nil)
 		case ctx.Err() != nil && waits > 0:
 			return fmt.Errorf("another transaction has locked anylock's rows or tables: %w", err)
-		case old > 0 && (errors.Is(err, errReadOnly) || errors.Is(err, driver.ErrBadConn)):
+		case old > 0 && errors.Is(err, errReadOnly):
+			old--
+		case old >= 0 && errors.Is(err, driver.ErrBadConn): // one more try, whose probe finds the reason
 			old--
 		default:
 			p.failing.Store(ctx.Err() == nil)

@@ -64,9 +64,14 @@ func testSettings(t *testing.T, s *servers.Store, admin *sql.DB) {
 		}
 	})
 	t.Run("a read-only server is refused, and named as the cause", func(t *testing.T) {
-		clients := []*anylock.Client{storetest.Open(t, s.URL()), storetest.Open(t, storetest.As(s, "least", "secret")),
-			storetest.Over(t, mysql.New(poolAt(t, s, s.Nodes[0].Addr, "rejectReadOnly=true", asLeast)))()}
-		storetest.Must(t, clients[2].Ping(t.Context()))
+		clients := []*anylock.Client{storetest.Open(t, s.URL()), storetest.Open(t, storetest.As(s, "least", "secret"))}
+		for _, idle := range []int{2, 0} { // A pool has no idle connection while others use them all.
+			db := poolAt(t, s, s.Nodes[0].Addr, "rejectReadOnly=true", asLeast)
+			db.SetMaxIdleConns(idle)
+			c := storetest.Over(t, mysql.New(db))()
+			storetest.Must(t, c.Ping(t.Context()))
+			clients = append(clients, c)
+		}
 		setGlobal(t, admin, "read_only", "ON")
 		for _, c := range clients {
 			_, err := c.TryLock(t.Context(), "x")

@@ -24,6 +24,7 @@ type session struct {
 	root      string // "" or the namespace's path
 	inFlight  *semaphore.Weighted
 	heartbeat heartbeat
+	nudger    nudger
 	watches   watches
 	// abandoned counts the creates that may still happen, though their callers have gone.
 	abandoned atomic.Int32
@@ -35,7 +36,7 @@ type session struct {
 
 func newSession(config Config, settings backend.Settings, root string) *session {
 	s := &session{config: config, settings: settings, root: root, inFlight: semaphore.NewWeighted(maxInFlight)}
-	s.heartbeat.Do, s.watches.byPath = s.beat, map[string]context.Context{}
+	s.heartbeat.Do, s.nudger.Do, s.watches.byPath = s.beat, s.nudge, map[string]context.Context{}
 	return s
 }
 
@@ -88,6 +89,8 @@ func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)
 	if err != nil {
 		return none, err
 	}
+	s.nudger.begin()
+	defer s.nudger.end()
 	heard, start, done := l.reads.Load(), time.Now(), make(chan struct{})
 	go func() {
 		defer s.inFlight.Release(1)
@@ -113,6 +116,7 @@ func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)
 
 func (s *session) close(ctx context.Context) {
 	s.heartbeat.Stop()
+	s.nudger.Stop()
 	s.mu.Lock()
 	s.closed = true
 	l := s.link

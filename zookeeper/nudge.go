@@ -1,0 +1,34 @@
+package zookeeper
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock/internal/pace"
+)
+
+const nudgeEvery = 100 * time.Millisecond
+
+// A nudger sends a cheap read now and then while a request is unanswered. A server in an ensemble
+// can overlook a request until the next one arrives (ZOOKEEPER-4537, fixed in 3.6.4, 3.7.2 and
+// 3.8.1). On a quiet server that is the client's ping, which comes later than the call's timeout.
+type nudger struct {
+	pace.Chore
+	unanswered atomic.Int32
+}
+
+func (n *nudger) begin() {
+	n.unanswered.Add(1)
+	n.Within(nudgeEvery)
+}
+
+func (n *nudger) end() { n.unanswered.Add(-1) }
+
+// nudge need not ask for its next run, since its own read does that.
+func (s *session) nudge(ctx context.Context) time.Duration {
+	if s.nudger.unanswered.Load() > 0 {
+		_, _ = s.get(ctx, s.top()) // the request itself finds out what is wrong
+	}
+	return 0
+}

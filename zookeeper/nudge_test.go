@@ -1,0 +1,46 @@
+package zookeeper_test
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/zookeeper"
+)
+
+// An overlookingConn does on demand what a server does by a rare race: it leaves one request
+// waiting until the next arrives.
+type overlookingConn struct {
+	net.Conn
+	overlook *atomic.Bool
+	waiting  []byte
+}
+
+func (c *overlookingConn) Write(p []byte) (int, error) {
+	c.waiting = append(c.waiting, p...)
+	if c.overlook.Swap(false) {
+		return len(p), nil
+	}
+	_, err := c.Conn.Write(c.waiting)
+	c.waiting = nil
+	return len(p), err
+}
+
+func testOverlookedRequest(t *testing.T, addr string) {
+	var overlook atomic.Bool
+	open := storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: []string{addr},
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return &overlookingConn{Conn: conn, overlook: &overlook}, err
+		}}))
+	client := open(anylock.WithDefaultTTL(40*time.Second), anylock.WithTimeout(5*time.Second)) // the first ping is after 13 s
+	for range 3 {
+		storetest.Must(t, client.Ping(t.Context()))
+		overlook.Store(true)
+		storetest.Must(t, client.Ping(t.Context()))
+	}
+}

@@ -44,6 +44,7 @@ func startZooKeeper(ctx context.Context, s *Store) error {
 			"java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 			"-Djava.net.preferIPv4Stack=true",
 			"-Dzookeeper.jmx.log4j.disable=true",
+			"-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 			"-Dznode.container.checkIntervalMs=1000",
 			"-cp", classPath,
 			"org.apache.zookeeper.server.quorum.QuorumPeerMain", n.path("zoo.cfg"),

@@ -171,10 +171,19 @@ func TestElectionsOnAFullStore(t *testing.T) {
 func TestLowRequestLimits(t *testing.T) {
 	t.Parallel()
 	s := servers.Need(t, servers.Etcd, servers.Options{Settings: []string{"--max-txn-ops=5", "--max-request-bytes=16000"}})
-	ctx, c := storetest.Within(t), storetest.Open(t, s.URL()+"?ttl=8")
+	raw, c := direct(t, s), storetest.Open(t, s.URL()+"?ttl=30")
 	held := lockAll(t, c, 100, anylock.WithValue(make([]byte, 4096)))
-	storetest.Must(t, s.Nodes[0].Restart(ctx)) // after which every key moves to a new lease
-	time.Sleep(held[0].TTL())
+	before, err := raw.Leases(t.Context())
+	storetest.Must(t, errors.Join(err, s.Nodes[0].Restart(t.Context()))) // after which every key moves to a new lease
+	for _, old := range before.Leases {
+		for ctx := storetest.Within(t); ; time.Sleep(100 * time.Millisecond) {
+			left, err := raw.TimeToLive(ctx, old.ID, clientv3.WithAttachedKeys())
+			if storetest.Must(t, err); len(left.Keys) == 0 {
+				break
+			}
+		}
+	}
+	ctx := storetest.Within(t)
 	listed := 0
 	for _, err := range storetest.Open(t, s.URL()).List(ctx, "") {
 		storetest.Must(t, err)
@@ -185,7 +194,7 @@ func TestLowRequestLimits(t *testing.T) {
 	}
 	unlockAll(t, c, held)
 
-	_, _, err := c.Once(ctx, "large", time.Hour, func(context.Context) ([]byte, error) { return make([]byte, 20_000), nil })
+	_, _, err = c.Once(ctx, "large", time.Hour, func(context.Context) ([]byte, error) { return make([]byte, 20_000), nil })
 	storetest.Is(t, err, anylock.ErrInvalid)
 }
 
@@ -197,8 +206,8 @@ func TestTheFewestOperationsInATransaction(t *testing.T) {
 	_ = storetest.Refused(t, s.URL(), anylock.ErrInvalid, "")
 }
 
+// TestResultLeases keeps the process busy, so it does not run beside the tests that have a short TTL.
 func TestResultLeases(t *testing.T) {
-	t.Parallel()
 	s := servers.Need(t, servers.Etcd, servers.Options{})
 	raw := direct(t, s)
 	t.Run("are shared", func(t *testing.T) {

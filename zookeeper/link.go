@@ -29,6 +29,8 @@ type link struct {
 	cancel      context.CancelFunc
 	timeout     atomic.Int64 // of the session, as the server set it
 	reads       atomic.Int64
+	// unfiredWatches is the count that the session keeps.
+	unfiredWatches *atomic.Int32
 
 	loggingIn sync.Mutex
 	loggedIn  atomic.Bool
@@ -46,9 +48,9 @@ type link struct {
 	refuser string        // the server that is up but gives no session, if any
 }
 
-func dial(config Config, s backend.Settings) (*link, error) {
+func dial(config Config, s backend.Settings, unfiredWatches *atomic.Int32) (*link, error) {
 	l := &link{config: config, patience: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
-		ready: make(chan struct{}), downAt: time.Now()}
+		unfiredWatches: unfiredWatches, ready: make(chan struct{}), downAt: time.Now()}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	var err error
 	l.client, _, err = zk.Connect(config.Servers, s.TTL, zk.WithHostProvider(l), zk.WithDialer(l.dial),
@@ -106,7 +108,7 @@ func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) 
 		_ = raw.Close()
 		return nil, l.fail(address, err)
 	}
-	return &socket{Conn: conn, link: l, address: address}, nil
+	return &socket{Conn: &rewatchingConn{Conn: conn, link: l}, link: l, address: address}, nil
 }
 
 // fail notes why a connection failed. One server's refusal says more than that others

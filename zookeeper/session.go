@@ -56,7 +56,7 @@ func (s *session) current() (*link, error) {
 	}
 	var err error
 	if s.link == nil {
-		s.link, err = dial(s.config, s.settings)
+		s.link, err = dial(s.config, s.settings, &s.watches.unfired)
 	}
 	return s.link, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -15,8 +16,20 @@ const maxWatched = 16
 // watches lets waits share a watch. The client cannot take one back, so each wait
 // that timed out would otherwise leave its own behind.
 type watches struct {
+	unfired atomic.Int32 // of all kinds
+
 	mu     sync.Mutex
 	byPath map[string]context.Context // each ends when its watch fires
+}
+
+// onFire calls fire when a watch that the server has set fires, or is lost with its session.
+func (w *watches) onFire(events <-chan zk.Event, fire func()) {
+	w.unfired.Add(1)
+	go func() {
+		<-events
+		w.unfired.Add(-1)
+		fire()
+	}()
 }
 
 // watch returns a context that ends when a znode changes, or at once if it is gone.
@@ -38,13 +51,12 @@ func (s *session) watch(ctx context.Context, path string) (context.Context, erro
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.byPath[path] = fired
-		go func() {
-			<-events
+		w.onFire(events, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			delete(w.byPath, path)
 			fire()
-		}()
+		})
 		return fired, nil
 	})
 }
@@ -71,21 +83,26 @@ func (s *session) awaitChange(ctx context.Context, dir string, blockers []string
 }
 
 func (s *session) awaitChildren(ctx context.Context, dir string, blockers []string) error {
-	events, err := call(ctx, s, func(z *zk.Conn) (<-chan zk.Event, error) {
+	fired := make(chan struct{})
+	children, err := call(ctx, s, func(z *zk.Conn) ([]string, error) {
 		children, _, events, err := z.ChildrenW(dir)
-		slices.Sort(children)
-		for _, child := range blockers {
-			if _, there := slices.BinarySearch(children, child); !there {
-				return nil, err
-			}
+		if err == nil {
+			s.watches.onFire(events, func() { close(fired) })
 		}
-		return events, err
+		return children, err
 	})
-	if events != nil {
-		select {
-		case <-events:
-		case <-ctx.Done():
+	if err != nil {
+		return ignore(err, zk.ErrNoNode)
+	}
+	slices.Sort(children)
+	for _, child := range blockers {
+		if _, there := slices.BinarySearch(children, child); !there {
+			return nil
 		}
 	}
-	return ignore(err, zk.ErrNoNode)
+	select {
+	case <-fired:
+	case <-ctx.Done():
+	}
+	return nil
 }

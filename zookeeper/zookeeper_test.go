@@ -109,6 +109,7 @@ func TestOneServer(t *testing.T) {
 		storetest.Must(t, errors.Join(held.Err(), c.Close()))
 	})
 	t.Run("a request that the server overlooks is answered", func(t *testing.T) { testOverlookedRequest(t, addr) })
+	t.Run("watches outlast reconnections", func(t *testing.T) { testReconnectWithWatches(t, s) })
 	accounts := func(t *testing.T, namespace string, acl ...[]zk.ACL) (a, b *anylock.Client) {
 		storetest.Must(t, errOf(raw.Create("/"+namespace, nil, 0, slices.Concat(acl...))))
 		return storetest.Open(t, storetest.As(s, "a", "1")+"?namespace="+namespace), storetest.Open(t, storetest.As(s, "b", "2")+"?namespace="+namespace)

@@ -25,10 +25,15 @@ func (n *nudger) begin() {
 
 func (n *nudger) end() { n.unanswered.Add(-1) }
 
-// nudge need not ask for its next run, since its own read does that.
+// nudge waits only briefly for its reply, which may be stuck behind the request's own. It cancels
+// and sets no deadline, because a read that times out in silence ends the connection.
 func (s *session) nudge(ctx context.Context) time.Duration {
-	if s.nudger.unanswered.Load() > 0 {
-		_, _ = s.get(ctx, s.top()) // the request itself finds out what is wrong
+	if s.nudger.unanswered.Load() == 0 {
+		return 0
 	}
-	return 0
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(nudgeEvery, cancel).Stop()
+	_, _ = s.get(ctx, s.top()) // the request itself finds out what is wrong
+	return nudgeEvery
 }

@@ -12,17 +12,17 @@ import (
 	"github.com/anylock/anylock/zookeeper"
 )
 
-// An overlookingConn does on demand what a server does by a rare race: it leaves one request
-// waiting until the next arrives.
+// An overlookingConn does on demand what a server does by a rare race: it leaves requests
+// waiting until another arrives.
 type overlookingConn struct {
 	net.Conn
-	overlook *atomic.Bool
+	overlook *atomic.Int32 // how many more
 	waiting  []byte
 }
 
 func (c *overlookingConn) Write(p []byte) (int, error) {
 	c.waiting = append(c.waiting, p...)
-	if c.overlook.Swap(false) {
+	if c.overlook.Add(-1) >= 0 {
 		return len(p), nil
 	}
 	_, err := c.Conn.Write(c.waiting)
@@ -31,16 +31,16 @@ func (c *overlookingConn) Write(p []byte) (int, error) {
 }
 
 func testOverlookedRequest(t *testing.T, addr string) {
-	var overlook atomic.Bool
+	var overlook atomic.Int32
 	open := storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: []string{addr},
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, address)
 			return &overlookingConn{Conn: conn, overlook: &overlook}, err
 		}}))
 	client := open(anylock.WithDefaultTTL(40*time.Second), anylock.WithTimeout(5*time.Second)) // the first ping is after 13 s
-	for range 3 {
+	for n := range int32(3) {
 		storetest.Must(t, client.Ping(t.Context()))
-		overlook.Store(true)
+		overlook.Store(1 + n) // the nudge can be overlooked too
 		storetest.Must(t, client.Ping(t.Context()))
 	}
 }

@@ -26,6 +26,7 @@ func (c *rewatchingConn) Write(p []byte) (int, error) {
 	if c.greeted {
 		switch binary.BigEndian.Uint32(p[8:]) {
 		case opSetAuth: // nothing else is sent until this has its reply
+			return c.writeLogin(p)
 		case opSetWatches:
 			c.open.Store(true)
 		default:
@@ -36,16 +37,30 @@ func (c *rewatchingConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
+// writeLogin lets a failure show in the next Read. If it showed here, go-zookeeper would answer
+// the request twice, on a channel with room for one answer, and never reconnect.
+func (c *rewatchingConn) writeLogin(p []byte) (int, error) {
+	if _, err := c.Conn.Write(p); err != nil {
+		_ = c.Close()
+	}
+	return len(p), nil
+}
+
 func (c *rewatchingConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if err == nil && c.asked.Load() {
-		// With no watch to restore, or on its way out, go-zookeeper sends no such request.
-		for !c.open.Load() && c.link.unfiredWatches.Load() > 0 && c.link.ctx.Err() == nil {
-			time.Sleep(time.Millisecond)
-		}
-		c.open.Store(true)
+		c.awaitRewatch()
 	}
 	return n, err
+}
+
+// awaitRewatch does not wait if there is no watch to restore, since no request is then sent. Its
+// wait is limited because the count can include the watches of a link that has been replaced.
+func (c *rewatchingConn) awaitRewatch() {
+	for waited := 0; waited < 1000 && !c.open.Load() && c.link.unfiredWatches.Load() > 0; waited++ {
+		time.Sleep(time.Millisecond)
+	}
+	c.open.Store(true)
 }
 
 func (c *rewatchingConn) Close() error {

@@ -110,6 +110,7 @@ func TestOneServer(t *testing.T) {
 	})
 	t.Run("a request that the server overlooks is answered", func(t *testing.T) { testOverlookedRequest(t, addr) })
 	t.Run("watches outlast reconnections", func(t *testing.T) { testReconnectWithWatches(t, s) })
+	t.Run("a session outlasts a connection that breaks during its login", func(t *testing.T) { testBreakDuringLogin(t, addr) })
 	accounts := func(t *testing.T, namespace string, acl ...[]zk.ACL) (a, b *anylock.Client) {
 		storetest.Must(t, errOf(raw.Create("/"+namespace, nil, 0, slices.Concat(acl...))))
 		return storetest.Open(t, storetest.As(s, "a", "1")+"?namespace="+namespace), storetest.Open(t, storetest.As(s, "b", "2")+"?namespace="+namespace)

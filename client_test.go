@@ -75,7 +75,7 @@ func TestReentriesUnderOneLeaseTakeTurns(t *testing.T) {
 
 func TestTokensUseAllTheirBits(t *testing.T) {
 	c, link := connect(t, memory.New())
-	link.shift = backend.MaxSeq - 1
+	link.onStanding = func(s *backend.Standing) { s.Seq += backend.MaxSeq - 1 }
 	token := lock(t, c, "x").Token()
 	text, _ := json.Marshal(anylock.Claim{Token: token})
 	if !strings.Contains(string(text), `"token":"9223372036854775552"`) {

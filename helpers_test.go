@@ -3,6 +3,7 @@ package anylock_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,45 +18,94 @@ const (
 	timeout = 3 * time.Second
 )
 
-// A link is one client's way to a memory store. It can go silent, and shift the
-// store's sequence numbers.
+// A link is one client's way to a memory store, which a test can slow down and break.
 type link struct {
 	backend.Conn
-	silent   atomic.Bool
+	silent   atomic.Bool  // requests are lost
+	denied   atomic.Bool  // requests are refused
 	resets   atomic.Int64 // how many requests are to fail at once
+	hangs    atomic.Int64 // how many requests are to be lost
 	requests atomic.Int64
 	latency  time.Duration
-	shift    int64
+
+	// onStanding changes an answer to Acquire or Check.
+	onStanding func(*backend.Standing)
+	// onRenewal runs between the store's renewal of a claim and the answer.
+	onRenewal func(backend.Claim)
+
+	mu    sync.Mutex
+	calls map[string]int // by method
 }
 
-// pass loses a request that is sent while the link is silent.
-func (l *link) pass(ctx context.Context, call func() error) error {
-	if l.requests.Add(1); l.silent.Load() {
+func takeOne(n *atomic.Int64) bool { return n.Load() > 0 && n.Add(-1) >= 0 }
+
+func (l *link) pass(ctx context.Context, method string, call func() error) error {
+	l.requests.Add(1)
+	l.mu.Lock()
+	l.calls[method]++
+	l.mu.Unlock()
+	switch {
+	case l.silent.Load(), takeOne(&l.hangs):
 		<-ctx.Done()
 		return ctx.Err()
-	}
-	if l.resets.Load() > 0 && l.resets.Add(-1) >= 0 {
+	case takeOne(&l.resets):
 		return errors.New("connection reset")
+	case l.denied.Load():
+		return backend.ErrDenied
 	}
-	time.Sleep(l.latency)
-	return call()
+	select {
+	case <-time.After(l.latency):
+		return call()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// count returns how often a method has been called.
+func (l *link) count(method string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.calls[method]
+}
+
+func (l *link) changed(report backend.Report[backend.Standing]) backend.Report[backend.Standing] {
+	return func(i int, s backend.Standing, err error) {
+		if l.onStanding != nil {
+			l.onStanding(&s)
+		}
+		report(i, s, err)
+	}
 }
 
 func (l *link) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return l.pass(ctx, func() error {
-		return l.Conn.Acquire(ctx, claims, func(i int, s backend.Standing, err error) {
-			s.Seq += l.shift
-			report(i, s, err)
+	return l.pass(ctx, "Acquire", func() error { return l.Conn.Acquire(ctx, claims, l.changed(report)) })
+}
+
+func (l *link) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	return l.pass(ctx, "Check", func() error { return l.Conn.Check(ctx, claims, l.changed(report)) })
+}
+
+func (l *link) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+	return l.pass(ctx, "Renew", func() error {
+		return l.Conn.Renew(ctx, claims, func(i int, r backend.Renewal, err error) {
+			if l.onRenewal != nil {
+				l.onRenewal(claims[i])
+			}
+			report(i, r, err)
 		})
 	})
 }
 
-func (l *link) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	return l.pass(ctx, func() error { return l.Conn.Renew(ctx, claims, report) })
+func (l *link) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
+	return l.pass(ctx, "Release", func() error { return l.Conn.Release(ctx, claims, report) })
 }
 
-func (l *link) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	return l.pass(ctx, func() error { return l.Conn.Release(ctx, claims, report) })
+func (l *link) SetValue(ctx context.Context, cl backend.Claim) (held bool, err error) {
+	err = l.pass(ctx, "SetValue", func() (err error) {
+		held, err = l.Conn.SetValue(ctx, cl)
+		return err
+	})
+	return held, err
 }
 
 func (l *link) Ping(ctx context.Context) error {
@@ -63,7 +113,7 @@ func (l *link) Ping(ctx context.Context) error {
 }
 
 func (l *link) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (held bool, err error) {
-	err = l.pass(ctx, func() (err error) {
+	err = l.pass(ctx, "Remember", func() (err error) {
 		held, err = l.Conn.Remember(ctx, cl, result, keep)
 		return err
 	})
@@ -71,7 +121,7 @@ func (l *link) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 }
 
 func connect(t *testing.T, store *memory.Store, opts ...anylock.ClientOption) (*anylock.Client, *link) {
-	l := &link{}
+	l := &link{calls: map[string]int{}}
 	c, err := anylock.New(backend.Func(func(s backend.Settings) (_ backend.Conn, err error) {
 		l.Conn, err = store.Connect(s)
 		return l, err
@@ -95,10 +145,33 @@ func lock(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option) 
 	return lease
 }
 
+// lockLater starts a Lock. The channel gets its lease, if it is granted.
+func lockLater(ctx context.Context, c *anylock.Client, name string, opts ...anylock.Option) <-chan *anylock.Lease {
+	granted := make(chan *anylock.Lease, 1)
+	go func() {
+		if lease, err := c.Lock(ctx, name, opts...); err == nil {
+			granted <- lease
+		}
+	}()
+	time.Sleep(time.Microsecond) // on the fake clock, until the call blocks
+	return granted
+}
+
 func takes(t *testing.T, least, most time.Duration, what string, do func()) {
 	t.Helper()
 	start := time.Now()
 	if do(); time.Since(start) < least || time.Since(start) > most {
 		t.Errorf("%s took %v, want from %v to %v", what, time.Since(start), least, most)
+	}
+}
+
+// waitFor is a Standing.Wait that ends when wake is closed.
+func waitFor(wake <-chan struct{}) func(context.Context) (int64, error) {
+	return func(ctx context.Context) (int64, error) {
+		select {
+		case <-wake:
+		case <-ctx.Done():
+		}
+		return 0, nil
 	}
 }

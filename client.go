@@ -2,53 +2,43 @@ package anylock
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/hex"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/dsn"
+	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/transport"
 )
 
 // A Client takes locks in one store. It is safe for concurrent use, and a
 // program needs only one.
 type Client struct {
-	conn     backend.Conn
-	info     backend.Info
-	ttl      time.Duration
-	timeout  time.Duration
-	owner    string
-	secrets  []string
-	log      *slog.Logger
-	observer func(context.Context, Event) // nil if there is none
-	health   health
+	conn      backend.Conn
+	info      backend.Info
+	ttl       time.Duration
+	timeout   time.Duration
+	transport *transport.Transport
 
-	acquires batch.Lane[backend.Claim, backend.Standing]
-	checks   batch.Lane[backend.Claim, backend.Standing]
-	releases batch.Lane[backend.Claim, bool]
+	log          *slog.Logger // nil if there is none
+	observers    []func(context.Context, Event)
+	logs, events notifier // for what happens on no goroutine of the user's
 
-	requestSlots chan struct{} // has an element for each other request in flight
-
-	closing   chan struct{}      // closed when Close begins
-	requests  context.Context    // the parent of all requests to the store
-	hangUp    context.CancelFunc // ends requests, when Close is done with the store
+	draining  chan struct{} // closed when Shutdown or Close begins
+	closing   chan struct{} // closed when Close begins
+	drainOnce sync.Once
 	closeOnce sync.Once
 
-	// mu guards what follows, and all that can change in the client's lines,
-	// claims, holds and leases. Release it with unlockAndTell after anything
-	// that may lose a lease.
+	// mu guards what follows, and all that can change in the client's calls and leases.
 	mu         sync.Mutex
-	closed     bool
-	lines      map[string]*line           // the names with a plain exclusive call or holder
-	groups     map[time.Duration]*renewer // the claims in the store, by TTL
-	granted    map[string]census          // the claims that this client has been granted, by name
-	locals     map[*claim]struct{}        // those of them that the store knows nothing of
-	outage     error                      // why the last local claim was made
-	leaving    leavers                    // the claims to remove from the store
-	contenders tally                      // calls that are talking to the store
-	workers    tally                      // functions running under Do
-	news       []func()                   // calls of the user's code, made without mu
+	engine     *engine.Engine
+	ticker     *time.Timer // calls the engine's Tick
+	tickAt     time.Time   // zero unless ticker is set
+	conditions []condition
 }
 
 // Open connects to the store that url names, and checks the connection. ctx
@@ -72,9 +62,9 @@ func Open(ctx context.Context, url string, opts ...ClientOption) (*Client, error
 		c, err = connect(b, cfg)
 	}
 	if err != nil {
-		return nil, &Error{Op: "open", Backend: target.URL.Scheme, Err: invalid("%w", redact(err, cfg.secrets))}
+		return nil, &Error{Op: "open", Backend: target.URL.Scheme, Err: invalid("%w", transport.Redact(err, cfg.secrets))}
 	}
-	if err := c.request(ctx, c.conn.Ping); err != nil {
+	if err := c.read(ctx, c.conn.Ping); err != nil {
 		_ = c.Close() // nothing is held
 		return nil, c.fail("open", "", err)
 	}
@@ -108,36 +98,23 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	requests, hangUp := context.WithCancel(context.Background())
-	return &Client{
-		conn:     conn,
-		info:     conn.Info(),
-		ttl:      cfg.TTL,
-		timeout:  cfg.Timeout,
-		owner:    cfg.Owner,
-		secrets:  cfg.secrets,
-		log:      cfg.log,
-		observer: cfg.observer,
-		health:   health{origin: time.Now()},
+	c := &Client{
+		conn: conn, info: conn.Info(), ttl: cfg.TTL, timeout: cfg.Timeout, log: cfg.log, observers: cfg.observers,
+		draining: make(chan struct{}), closing: make(chan struct{}),
+	}
+	c.transport = transport.New(conn, transport.Config{
+		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: newID, OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure,
+	})
+	c.engine = engine.New(time.Now(), engine.Config{
+		Info: c.info, Owner: cfg.Owner, Timeout: cfg.Timeout, NewID: newID, Backoff: pace.Backoff, Down: c.transport.Down,
+	})
+	return c, nil
+}
 
-		acquires: batch.Lane[backend.Claim, backend.Standing]{
-			Context: requests, Timeout: cfg.Timeout, Send: conn.Acquire,
-			Key: func(cl *backend.Claim) string { return cl.Name },
-		},
-		checks:   batch.Lane[backend.Claim, backend.Standing]{Context: requests, Timeout: cfg.Timeout, Send: conn.Check},
-		releases: batch.Lane[backend.Claim, bool]{Context: requests, Timeout: cfg.Timeout, Send: conn.Release},
-
-		requestSlots: make(chan struct{}, maxRequests),
-
-		closing:  make(chan struct{}),
-		requests: requests,
-		hangUp:   hangUp,
-		lines:    map[string]*line{},
-		groups:   map[time.Duration]*renewer{},
-		granted:  map[string]census{},
-		locals:   map[*claim]struct{}{},
-		leaving:  leavers{byName: map[string][]*claim{}},
-	}, nil
+func newID() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return hex.EncodeToString(id[:])
 }
 
 // Backend returns the name of the client's backend, such as "redis".
@@ -145,16 +122,5 @@ func (c *Client) Backend() string { return c.info.Name }
 
 // Ping checks the connection and the credentials.
 func (c *Client) Ping(ctx context.Context) error {
-	return c.fail("ping", "", c.request(ctx, c.conn.Ping))
-}
-
-// unlockAndTell releases mu and then delivers the news, so that a slow logger
-// holds up nobody else.
-func (c *Client) unlockAndTell() {
-	news := c.news
-	c.news = nil
-	c.mu.Unlock()
-	for _, tell := range news {
-		tell()
-	}
+	return c.fail("ping", "", c.read(ctx, c.conn.Ping))
 }

@@ -2,124 +2,107 @@ package anylock
 
 import (
 	"context"
-	"slices"
+	"errors"
+	"fmt"
+	"log/slog"
 	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/engine"
 )
 
-// Close ends every wait and every lease's context with [ErrClosed], gives running
-// [Do] functions up to the client's timeout to return, and releases what is held.
-// It returns within twice the timeout, with [ErrUnavailable] if a lock was left
-// to expire. It does not close a store client that was passed to a driver's New.
-// A second Close does nothing.
+// Shutdown closes the client without interrupting its holders. It ends every wait with
+// [ErrClosed] and refuses new calls, but leases stay valid, and can be re-entered and unlocked.
+// Once all have been unlocked or lost, and the functions under [Do] and [Client.Once] have
+// returned, it calls [Client.Close]. If ctx ends first it calls Close then, and its error matches
+// ctx's too.
+func (c *Client) Shutdown(ctx context.Context) error {
+	c.drainOnce.Do(func() { close(c.draining) })
+	err := c.stepUntil(ctx, c.engine.Drain, c.engine.Drained)
+	return errors.Join(c.fail("shutdown", "", err), c.Close())
+}
+
+// Close ends every wait and every lease's context with [ErrClosed], gives the functions under
+// [Do] and [Client.Once] up to the client's timeout to return, and releases what is held.
+// It returns within twice the timeout, with [ErrUnavailable] if the store did not confirm
+// a release.
+//
+// A function that is still running by then keeps its lock from others: its claim is left to
+// expire, as after a crash, and Close returns an error that names the lock and matches [ErrLost].
+//
+// Close does not close a store client that was passed to a driver's New. A second Close does nothing.
 func (c *Client) Close() error {
 	var err error
-	c.closeOnce.Do(func() { err = c.fail("close", "", c.close()) })
+	c.closeOnce.Do(func() { err = c.close() })
 	return err
 }
 
 func (c *Client) close() error {
-	start := time.Now()
-	waitUntil(c.endAll(), start.Add(c.timeout))
-
-	// The last tenth of the time is kept for the driver's own Close.
-	deadline := time.Now().Add(c.timeout * 8 / 10)
-	err := c.removeAll(deadline)
-	c.hangUp()
-
-	ctx, cancel := context.WithTimeout(context.Background(), max(time.Until(deadline), 0)+c.timeout/10)
-	defer cancel()
-	if closeErr := c.conn.Close(ctx); closeErr != nil {
-		c.log.Debug("anylock: closing the store's client", "backend", c.info.Name, "error", c.storeError(closeErr))
-	}
-	return err
-}
-
-// endAll ends all waits and leases. Claims go on being renewed for the sake of
-// Do's functions; the result is closed when those have returned.
-func (c *Client) endAll() <-chan struct{} {
-	c.mu.Lock()
-	defer c.unlockAndTell()
-	c.closed = true
+	c.drainOnce.Do(func() { close(c.draining) })
 	close(c.closing)
-	for _, ln := range c.lines {
-		ln.dismissAll(ErrClosed)
-	}
-	now := time.Now()
-	for _, g := range c.groups {
-		for _, cl := range slices.Clone(g.claims) {
-			cl.interrupt()
-			if cl.hold != nil && cl.hold.check(now) == nil {
-				cl.hold.endLeases(c.fail("hold", cl.hold.name, ErrClosed))
-			}
+	working, cancel := context.WithTimeout(context.Background(), c.timeout)
+	defer cancel()
+	_ = c.stepUntil(working, c.engine.Close, func() bool { return c.engine.Running() == 0 }) // ReleaseAll sees what still runs.
+
+	// Of the second timeout, the releases get most, and the driver and the user's code the rest.
+	start := time.Now()
+	releasing, cancel := context.WithDeadline(context.Background(), start.Add(c.timeout*16/20))
+	defer cancel()
+	var left engine.Left
+	var unreleased error
+	releaseAll := func(now time.Time) { left = c.engine.ReleaseAll(now) }
+	_ = c.stepUntil(releasing, releaseAll, func() bool { return c.engine.Unremoved() == 0 }) // Stop says what remains.
+	c.step(func(now time.Time) {
+		if unreleased = c.engine.Stop(now); c.ticker != nil {
+			c.ticker.Stop()
 		}
+	})
+	c.transport.Stop()
+
+	disconnecting, cancel := context.WithDeadline(context.Background(), start.Add(c.timeout*18/20))
+	defer cancel()
+	c.disconnect(disconnecting, left)
+
+	flushing, cancel := context.WithDeadline(context.Background(), start.Add(c.timeout*19/20))
+	defer cancel()
+	c.events.flush(flushing)
+	c.logs.flush(flushing)
+
+	if len(left.Names) == 0 {
+		return c.fail("close", "", unreleased)
 	}
-	for cl := range c.locals {
-		cl.hold.endLeases(c.fail("hold", cl.hold.name, ErrClosed))
-	}
-	return c.workers.idle()
+	return c.fail("close", left.Names[0], errors.Join(errStillRunning(left.Names[1:]), unreleased))
 }
 
-// removeAll makes one attempt to remove each claim from the store.
-func (c *Client) removeAll(deadline time.Time) error {
-	c.mu.Lock()
-	for _, g := range c.groups {
-		for _, cl := range slices.Backward(slices.Clone(g.claims)) {
-			if cl.hold != nil {
-				cl.hold.abandon()
-			}
-			c.retire(cl, time.Time{})
-			c.startRemoval(cl)
-		}
-		g.timer.Stop()
-	}
-	clear(c.groups)
-	for cl := range c.locals {
-		cl.hold.abandon()
-		c.retire(cl, time.Time{})
-	}
-	contenders := c.contenders.idle()
-	c.mu.Unlock()
-	waitUntil(contenders, deadline)
-
-	c.mu.Lock()
-	c.leaving.stop()
-	var removals []*removal
-	for _, claims := range c.leaving.byName {
-		for _, cl := range claims {
-			removals = append(removals, c.startRemoval(cl))
-		}
-	}
-	c.mu.Unlock()
-
-	var err error
-	for _, r := range removals {
-		if !waitUntil(r.done, deadline) {
-			return c.errNoAnswer()
-		}
-		if r.err != nil {
-			err = r.err
-		}
+func errStillRunning(others []string) error {
+	const mostNamed = 10
+	err := fmt.Errorf("%w: its function is still running, so it is left to expire", ErrLost)
+	switch n := len(others); {
+	case n > mostNamed:
+		return fmt.Errorf("%w, as are %.80q and %d more", err, others[:mostNamed], n-mostNamed)
+	case n > 0:
+		return fmt.Errorf("%w, as are %.80q", err, others)
 	}
 	return err
 }
 
-// A tally counts what Close waits for. Client.mu guards it.
-type tally struct {
-	n    int
-	zero chan struct{}
-}
-
-func (t *tally) add(n int) {
-	if t.n += n; t.n == 0 && t.zero != nil {
-		close(t.zero)
-		t.zero = nil
+// disconnect closes the driver's connection in a way that keeps the claims that were left.
+func (c *Client) disconnect(ctx context.Context, left engine.Left) {
+	disconnecter, canDisconnect := c.conn.(backend.Disconnecter)
+	var err error
+	switch {
+	case len(left.Names) > 0 && canDisconnect:
+		err = disconnecter.Disconnect(ctx)
+	case len(left.Names) > 0 && c.info.Sessions: // Its Close would end the session, and the claims with it.
+		time.AfterFunc(left.TTL, func() {
+			ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
+			defer cancel()
+			c.disconnect(ctx, engine.Left{})
+		})
+	default:
+		err = c.conn.Close(ctx)
 	}
-}
-
-// idle returns a channel that is closed when the count is zero.
-func (t *tally) idle() <-chan struct{} {
-	zero := make(chan struct{})
-	t.zero = zero
-	t.add(0)
-	return zero
+	if err != nil {
+		c.logLater(slog.LevelDebug, "closing the store's client", slog.Any("error", c.transport.Classify(err)))
+	}
 }

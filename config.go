@@ -13,8 +13,6 @@ import (
 	"github.com/anylock/anylock/internal/dsn"
 )
 
-const maxOwner = 256
-
 var namespaceSyntax = regexp.MustCompile(`^[A-Za-z0-9_.:/-]{0,128}$`)
 
 // A ClientOption configures a [Client]. It overrides the URL's parameter of the
@@ -23,10 +21,10 @@ type ClientOption func(*config)
 
 type config struct {
 	dsn.Options
-	tls      *tls.Config
-	log      *slog.Logger
-	observer func(context.Context, Event)
-	secrets  []string
+	tls       *tls.Config
+	log       *slog.Logger
+	observers []func(context.Context, Event)
+	secrets   []string
 }
 
 // WithNamespace keeps applications on one store apart. It is the prefix of all
@@ -60,7 +58,8 @@ func WithTLS(t *tls.Config) ClientOption {
 }
 
 // WithLogger logs losses, fallbacks and failed releases as warnings, and retries
-// at debug level. Without it anylock prints nothing.
+// at debug level. Without it anylock prints nothing. A logger that blocks holds up
+// no renewal or release, but loses lines once it is far behind.
 func WithLogger(log *slog.Logger) ClientOption {
 	return func(c *config) { c.log = log }
 }
@@ -83,16 +82,13 @@ func (c *config) apply(opts []ClientOption) error {
 			opt(c)
 		}
 	}
-	if c.log == nil {
-		c.log = slog.New(slog.DiscardHandler)
-	}
 	switch {
 	case !namespaceSyntax.MatchString(c.Namespace):
 		return invalid("a namespace must be at most 128 letters, digits and the characters _ - . : /")
 	case c.Timeout < time.Millisecond || c.Timeout > time.Hour:
 		return invalid("the timeout must be from 1ms to 1h, not %v", c.Timeout)
-	case len(c.Owner) > maxOwner:
-		return invalid("an owner must be at most %d bytes, not %d", maxOwner, len(c.Owner))
+	case len(c.Owner) > backend.MaxOwner:
+		return invalid("an owner must be at most %d bytes, not %d", backend.MaxOwner, len(c.Owner))
 	}
 	err := checkTTL(c.TTL)
 	c.TTL = wholeMillis(c.TTL)

@@ -26,7 +26,7 @@ func innermost(ctx context.Context) *Lease {
 // ended; see [Lease.Err].
 func FromContext(ctx context.Context, name string) (*Lease, bool) {
 	for l := innermost(ctx); l != nil; l = l.outer {
-		if l.hold.claim.Name == keyOf(name) {
+		if l.state.Key() == keyOf(name) {
 			return l, true
 		}
 	}

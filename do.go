@@ -3,7 +3,9 @@ package anylock
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -17,11 +19,9 @@ func Do(ctx context.Context, l Locker, name string, fn func(context.Context) err
 	if l == nil || fn == nil {
 		return &Error{Op: "lock", Name: name, Err: invalid("Do needs a Locker and a function")}
 	}
-	lease, err := l.Lock(ctx, name, opts...)
-	if err != nil {
-		return err
-	}
-	return runUnder(ctx, l, lease, fn)
+	return runUnder(ctx, l, []string{name}, fn, func(ctx context.Context, name string) (*Lease, error) {
+		return l.Lock(ctx, name, opts...)
+	})
 }
 
 // maxNames is the most locks that DoAll takes.
@@ -34,21 +34,19 @@ const maxNames = 1024
 // moment sooner. [WithMaxHold] counts for each lock from its own grant.
 func DoAll(ctx context.Context, l Locker, names []string, fn func(context.Context) error, opts ...Option) error {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if len(names) == 0 || len(names) > maxNames || fn == nil {
-		return &Error{Op: "lock", Err: invalid("DoAll needs a function and 1 to %d names", maxNames)}
+	if len(names) == 0 || len(names) > maxNames || l == nil || fn == nil {
+		return &Error{Op: "lock", Err: invalid("DoAll needs a Locker, a function and 1 to %d names", maxNames)}
 	}
 	for _, name := range names {
 		if err := checkName(name); err != nil {
 			return &Error{Op: "lock", Name: name, Err: err}
 		}
 	}
-	giveUp := newCall(ctx, "", opts).giveUp
-	opts = append(slices.Clip(opts), func(t *terms) { t.giveUp = laterOf(giveUp) })
-	for _, name := range slices.Backward(names) {
-		inner := fn
-		fn = func(ctx context.Context) error { return Do(ctx, l, name, inner, opts...) }
-	}
-	return fn(ctx)
+	giveUp := newAcquireOptions(opts).GiveUp
+	opts = append(slices.Clip(opts), func(o *acquireOptions) { o.GiveUp = laterOf(giveUp) })
+	return runUnder(ctx, l, names, fn, func(ctx context.Context, name string) (*Lease, error) {
+		return l.Lock(ctx, name, opts...)
+	})
 }
 
 // laterOf moves a time to give up that has passed to now, so that each lock has a
@@ -60,41 +58,92 @@ func laterOf(giveUp time.Time) time.Time {
 	return giveUp
 }
 
-// runUnder runs fn under a lease of l, and unlocks it.
-func runUnder(ctx context.Context, l Locker, lease *Lease, fn func(context.Context) error) (err error) {
-	c, name := lease.client(), lease.Name()
-	if !c.beginWork() {
-		return c.fail("lock", name, ErrClosed)
-	}
+// runUnder takes each name by calling lock, runs fn, and unlocks the leases through l.
+func runUnder(ctx context.Context, l Locker, names []string, fn func(context.Context) error, lock func(context.Context, string) (*Lease, error)) (err error) {
+	jobs := make([]job, 0, len(names))
 	defer func() {
-		lost := c.endWork(lease)
-		switch unlockErr := l.Unlock(ctx, lease); {
-		case lost != nil:
+		if lost := finishAll(ctx, l, jobs); lost != nil {
 			err = errors.Join(err, lost)
-		case errors.Is(unlockErr, ErrLost):
-			err = errors.Join(err, unlockErr)
-		case unlockErr != nil && !errors.Is(unlockErr, ErrClosed):
-			c.log.Warn("anylock: release failed", "backend", c.info.Name, "name", name, "error", unlockErr)
 		}
 	}()
-
-	// The lease's context is the parent, so fn's has ended as soon as that has.
-	work, cancel := context.WithCancelCause(lease.Context())
-	defer cancel(nil)
-	if ctx.Done() == nil {
-		return fn(work)
-	}
-	if deadline, ok := ctx.Deadline(); ok {
-		var stop context.CancelFunc
-		work, stop = context.WithDeadline(work, deadline)
-		defer stop()
-	}
-	defer context.AfterFunc(ctx, func() {
-		if !errors.Is(ctx.Err(), context.DeadlineExceeded) || !hasPassed(work) {
-			cancel(context.Cause(ctx))
+	work := ctx
+	for _, name := range names {
+		lease, err := lock(work, name)
+		if err != nil {
+			return err
 		}
-	})()
+		if lease == nil || lease.client == nil {
+			return &Error{Op: "lock", Name: name, Err: invalid("the Locker gave a lease that no Client granted; in a test, use the memory backend")}
+		}
+		if !lease.client.beginWork(lease) {
+			return lease.client.fail("lock", name, ErrClosed)
+		}
+		j := job{lease: lease}
+		work, j.cancel = workContext(work, lease)
+		jobs = append(jobs, j)
+	}
 	return fn(work)
+}
+
+// A job is a function's use of one lease.
+type job struct {
+	lease  *Lease
+	cancel func() // ends the function's context
+}
+
+// finishAll unlocks the leases together, so that a silent store costs one timeout in all.
+// It returns the losses of those that were lost.
+func finishAll(ctx context.Context, l Locker, jobs []job) error {
+	losses := make([]error, len(jobs))
+	for i, j := range slices.Backward(jobs) {
+		j.cancel()
+		losses[i] = j.lease.client.endWork(j.lease)
+	}
+	var others sync.WaitGroup
+	for i, j := range slices.Backward(jobs) {
+		if i > 0 {
+			others.Go(func() { losses[i] = j.unlock(ctx, l, losses[i]) })
+		} else {
+			losses[i] = j.unlock(ctx, l, losses[i])
+		}
+	}
+	others.Wait()
+	return errors.Join(losses...)
+}
+
+// unlock returns the job's loss, which is either known already or found by the release.
+func (j job) unlock(ctx context.Context, l Locker, lost error) error {
+	switch err := l.Unlock(ctx, j.lease); {
+	case lost != nil:
+	case errors.Is(err, ErrLost):
+		return err
+	case err != nil && !errors.Is(err, ErrClosed):
+		j.lease.client.logNow(slog.LevelWarn, "release failed", slog.String("name", j.lease.Name()), slog.Any("error", err))
+	}
+	return lost
+}
+
+// workContext returns a context that carries the lease, and ends when either the lease or ctx does.
+func workContext(ctx context.Context, lease *Lease) (_ context.Context, cancel func()) {
+	// The lease's context is the parent, so the result has ended as soon as that has.
+	work, end := context.WithCancelCause(lease.Context())
+	if ctx.Done() == nil {
+		return work, func() { end(nil) }
+	}
+	stopTimer := func() {}
+	if deadline, ok := ctx.Deadline(); ok {
+		work, stopTimer = context.WithDeadline(work, deadline)
+	}
+	stopFollowing := context.AfterFunc(ctx, func() {
+		if !errors.Is(ctx.Err(), context.DeadlineExceeded) || !hasPassed(work) {
+			end(context.Cause(ctx))
+		}
+	})
+	return work, func() {
+		stopFollowing()
+		stopTimer()
+		end(nil)
+	}
 }
 
 // hasPassed says whether ctx has a deadline that is about to end it.
@@ -104,22 +153,13 @@ func hasPassed(ctx context.Context) bool {
 }
 
 // beginWork makes Close wait for a function, unless it is too late for that.
-func (c *Client) beginWork() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.closed {
-		c.workers.add(1)
-	}
-	return !c.closed
+func (c *Client) beginWork(l *Lease) (begun bool) {
+	c.step(func(time.Time) { begun = c.engine.BeginWork(&l.state) })
+	return begun
 }
 
 // endWork returns an error if the function's lock was lost while it ran.
-func (c *Client) endWork(l *Lease) error {
-	c.mu.Lock()
-	defer c.unlockAndTell()
-	c.workers.add(-1)
-	if l.unlocked { // by the function itself
-		return nil
-	}
-	return c.fail("hold", l.Name(), l.hold.check(time.Now()))
+func (c *Client) endWork(l *Lease) (lost error) {
+	c.step(func(now time.Time) { lost = c.engine.EndWork(now, &l.state) })
+	return c.fail("hold", l.Name(), lost)
 }

@@ -33,7 +33,7 @@ func (c *Client) forceUnlock(ctx context.Context, name, claimID string) error {
 		return ErrNotHeld
 	}
 	var found bool
-	if err := c.request(ctx, func(ctx context.Context) error {
+	if err := c.read(ctx, func(ctx context.Context) error {
 		var failure error
 		claims := []backend.Claim{{Name: key, Details: backend.Details{ID: claimID}}}
 		err := c.conn.Release(ctx, claims, func(_ int, was bool, err error) { found, failure = was, err })

@@ -28,6 +28,10 @@ type link struct {
 	requests atomic.Int64
 	latency  time.Duration
 
+	sessions        bool          // it says that its claims share a session
+	oneClaimPerName bool          // it says that it cannot order the claims of a batch
+	connections     chan struct{} // if set, a request needs room in it
+
 	// onStanding changes an answer to Acquire or Check.
 	onStanding func(*backend.Standing)
 	// onRenewal runs between the store's renewal of a claim and the answer.
@@ -41,9 +45,15 @@ func takeOne(n *atomic.Int64) bool { return n.Load() > 0 && n.Add(-1) >= 0 }
 
 func (l *link) pass(ctx context.Context, method string, call func() error) error {
 	l.requests.Add(1)
-	l.mu.Lock()
-	l.calls[method]++
-	l.mu.Unlock()
+	l.note(method)
+	if l.connections != nil {
+		select {
+		case l.connections <- struct{}{}:
+			defer func() { <-l.connections }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	switch {
 	case l.silent.Load(), takeOne(&l.hangs):
 		<-ctx.Done()
@@ -59,6 +69,33 @@ func (l *link) pass(ctx context.Context, method string, call func() error) error
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+func (l *link) note(method string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.calls[method]++
+}
+
+func (l *link) Info() backend.Info {
+	return backend.Info{Name: "link", Sessions: l.sessions, OrdersClaims: !l.oneClaimPerName}
+}
+
+func (l *link) Close(context.Context) error {
+	l.note("Close")
+	return nil
+}
+
+func (l *link) Ping(ctx context.Context) error {
+	return l.pass(ctx, "Ping", func() error { return l.Conn.Ping(ctx) })
+}
+
+func (l *link) Recall(ctx context.Context, name string) (result []byte, found bool, err error) {
+	err = l.pass(ctx, "Recall", func() (err error) {
+		result, found, err = l.Conn.Recall(ctx, name)
+		return err
+	})
+	return result, found, err
 }
 
 // count returns how often a method has been called.
@@ -108,10 +145,6 @@ func (l *link) SetValue(ctx context.Context, cl backend.Claim) (held bool, err e
 	return held, err
 }
 
-func (l *link) Ping(ctx context.Context) error {
-	return l.pass(ctx, func() error { return l.Conn.Ping(ctx) })
-}
-
 func (l *link) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (held bool, err error) {
 	err = l.pass(ctx, "Remember", func() (err error) {
 		held, err = l.Conn.Remember(ctx, cl, result, keep)
@@ -121,14 +154,27 @@ func (l *link) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 }
 
 func connect(t *testing.T, store *memory.Store, opts ...anylock.ClientOption) (*anylock.Client, *link) {
-	l := &link{calls: map[string]int{}}
+	l := &link{}
+	return connectBy(t, l, store, opts...), l
+}
+
+func connectBy(t *testing.T, l *link, store *memory.Store, opts ...anylock.ClientOption) *anylock.Client {
+	l.calls = map[string]int{}
 	c, err := anylock.New(backend.Func(func(s backend.Settings) (_ backend.Conn, err error) {
 		l.Conn, err = store.Connect(s)
 		return l, err
 	}), opts...)
 	is(t, err, nil)
 	t.Cleanup(func() { c.Close() })
-	return c, l
+	return c
+}
+
+func together(n int, do func(i int)) {
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() { do(i) })
+	}
+	all.Wait()
 }
 
 func is(t *testing.T, err, want error) {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/engine"
 )
 
 // Status is who holds a lock and who waits for it, each in order.
@@ -86,7 +86,7 @@ func (c *Client) list(ctx context.Context, prefix string, yield func(Status, err
 	seen := map[string]bool{}
 	for cursor := ""; ; {
 		var keys []string
-		if err := c.request(ctx, func(ctx context.Context) (err error) {
+		if err := c.read(ctx, func(ctx context.Context) (err error) {
 			keys, cursor, err = c.conn.Names(ctx, keyOf(prefix), cursor)
 			return err
 		}); err != nil {
@@ -98,7 +98,7 @@ func (c *Client) list(ctx context.Context, prefix string, yield func(Status, err
 			seen[key] = true
 			return skip
 		})
-		for keys := range slices.Chunk(keys, batch.Max) {
+		for keys := range slices.Chunk(keys, backend.MaxBatch) {
 			queues, err := c.inspect(ctx, keys)
 			if err != nil {
 				return err
@@ -117,7 +117,7 @@ func (c *Client) list(ctx context.Context, prefix string, yield func(Status, err
 
 func (c *Client) inspect(ctx context.Context, keys []string) ([][]backend.Entry, error) {
 	queues, errs := make([][]backend.Entry, len(keys)), make([]error, len(keys))
-	if err := c.request(ctx, func(ctx context.Context) error {
+	if err := c.read(ctx, func(ctx context.Context) error {
 		err := c.conn.Inspect(ctx, keys, func(i int, entries []backend.Entry, err error) {
 			queues[i], errs[i] = entries, err
 		})
@@ -140,7 +140,7 @@ func statusOf(name string, entries []backend.Entry) Status {
 			continue
 		}
 		if e.Seq <= backend.MaxSeq {
-			cl.Token = e.Seq << turnBits
+			cl.Token = e.Seq << engine.TurnBits
 		}
 		s.Holders = append(s.Holders, cl)
 	}

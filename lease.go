@@ -4,67 +4,62 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/engine"
 )
 
 // A Lease is the right to a lock, from its grant until it is unlocked or lost.
 // It renews itself. Its methods are safe for concurrent use.
 type Lease struct {
-	hold   *hold
-	outer  *Lease     // the next lease outwards in ctx, on any name
-	parent *Lease     // the lease that this one re-enters, if any
-	limit  int        // as the acquire asked
-	since  *time.Time // set only for an observer
-	asked  sync.Once  // for its context
+	client *Client
+	outer  *Lease    // the next lease outwards in the acquire's ctx, on any name
+	ctxSet sync.Once // Most leases are never asked for a context, so it is made on demand.
 
 	// Client.mu guards the rest.
-	ctx      leaseContext // has the acquire's ctx until cancel is set
+	state    engine.Lease
+	ctx      leaseContext // wraps the acquire's ctx until cancel is set
 	cancel   context.CancelCauseFunc
-	err      error // why it ended
-	unlocked bool
-	inner    int32               // re-entries directly under it that have not left
-	gate     *semaphore.Weighted // at which those take turns
+	err      error         // why it has ended
+	length   time.Duration // from its grant to its end, if there is an observer
+	reported bool          // the observer has been told of its end
 }
 
-func (h *hold) newLease(k *call, parent *Lease) *Lease {
-	l := &Lease{hold: h, outer: k.outer, parent: parent, limit: k.limit()}
-	l.ctx = leaseContext{k.ctx, l}
-	if l.client().observer != nil {
-		l.since = new(time.Now())
-	}
-	h.leases = append(h.leases, l)
+func (c *Client) newLease(ctx context.Context) *Lease {
+	l := &Lease{client: c, outer: innermost(ctx)}
+	l.ctx, l.state.Holder = leaseContext{ctx, l}, (*holder)(l)
 	return l
 }
 
 // Name returns the lock's name.
-func (l *Lease) Name() string { return l.hold.name }
+func (l *Lease) Name() string { return l.state.Name() }
 
 // Token returns the fencing token. That of an exclusive lease is greater than
 // every earlier holder's, so a resource that refuses tokens lower than the
 // highest it has seen is safe from a holder that was paused. Tokens use 63 bits:
 // give them to JSON as strings.
-func (l *Lease) Token() int64 { return l.hold.token }
+func (l *Lease) Token() int64 { return l.state.Token() }
 
 // TTL returns the TTL that the store really applies.
-func (l *Lease) TTL() time.Duration { return l.hold.claim.applied }
+func (l *Lease) TTL() time.Duration { return l.state.TTL() }
+
+// Local says whether the lease came from [LocalFallback]. Other processes may
+// then hold the lock too, and the token is 0.
+func (l *Lease) Local() bool { return l.state.Local() }
 
 // Context returns a context that ends when the lease does, with the cause that
-// [Lease.Err] gives. It has the values of the acquire's ctx, but not its
+// [Lease.Err] gives at that moment. It has the values of the acquire's ctx, but not its
 // deadline or cancellation. An acquire of the same name under it re-enters.
 func (l *Lease) Context() context.Context {
-	l.asked.Do(func() { // many leases never are
-		c := l.client()
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.ctx.Context))
-		if l.err != nil {
-			l.cancel(l.err)
+	l.ctxSet.Do(func() {
+		// The user's context is not called under the mutex.
+		ctx, cancel := context.WithCancelCause(context.WithoutCancel(l.ctx.Context))
+		l.client.mu.Lock()
+		defer l.client.mu.Unlock()
+		if l.ctx.Context, l.cancel = ctx, cancel; l.err != nil {
+			cancel(l.err)
 		}
 	})
 	return &l.ctx
@@ -72,13 +67,16 @@ func (l *Lease) Context() context.Context {
 
 // Err returns nil while the lease is held. After that it returns an error that
 // matches [ErrLost], [ErrNotHeld] or [ErrClosed]. It reads the clock, so it is
-// right even straight after the process was paused.
+// right even straight after the process was paused. If Unlock finds that the
+// lock had been lost, Err gives ErrLost from then on.
 func (l *Lease) Err() error {
-	c := l.client()
+	c := l.client
 	c.mu.Lock()
-	defer c.unlockAndTell()
-	_ = l.hold.check(time.Now()) // sets l.err
-	if l.unlocked && errors.Is(l.err, ErrNotHeld) {
+	defer c.mu.Unlock()
+	if c.engine.Check(time.Now(), &l.state) == nil {
+		return nil
+	}
+	if c.applyLocked(); errors.Is(l.err, ErrNotHeld) {
 		return c.fail("hold", l.Name(), l.err)
 	}
 	return l.err
@@ -90,41 +88,76 @@ func (l *Lease) SetValue(ctx context.Context, v []byte) error {
 	if err := l.Err(); err != nil {
 		return err
 	}
-	return l.client().fail("set value", l.Name(), l.setValue(ctx, bytes.Clone(v)))
+	return l.client.fail("set value", l.Name(), l.setValue(ctx, bytes.Clone(v)))
 }
 
 func (l *Lease) setValue(ctx context.Context, v []byte) error {
-	if err := checkValue(v); err != nil {
+	if err := errors.Join(checkValue(v), ctx.Err()); err != nil {
 		return err
 	}
-	c, cl := l.client(), l.hold.claim
-	if cl.local {
-		return fmt.Errorf("%w: the lease is local", ErrUnavailable)
-	}
-	cl.endTurn()
-	request := cl.snapshot()
-	request.Value = v
-	var held bool
-	if err := c.request(ctx, func(ctx context.Context) (err error) {
-		held, err = c.conn.SetValue(ctx, request)
-		return err
-	}); err != nil {
-		return err
-	}
-	if !held {
-		c.renewed(cl, request.Seq, backend.Renewal{})
-		return errRemoved
-	}
-	return nil
+	return l.write(ctx, l.client.closing, engine.Changed, func(ctx context.Context, cl backend.Claim) (bool, error) {
+		cl.Value = v
+		return l.client.conn.SetValue(ctx, cl)
+	})
 }
 
-func (l *Lease) client() *Client { return l.hold.claim.client }
-
-func (l *Lease) end(cause error) {
-	if l.err == nil {
-		if l.err = cause; l.cancel != nil {
-			l.cancel(cause)
-		}
-		l.tellEnd()
+// write makes one call to the driver under the lease's claim. success is what the call does to the
+// claim if it succeeds.
+func (l *Lease) write(ctx context.Context, abort <-chan struct{}, success engine.WriteOutcome, do func(context.Context, backend.Claim) (held bool, err error)) (err error) {
+	c := l.client
+	var claim backend.Claim
+	if c.step(func(time.Time) { claim, err = c.engine.BeginWrite(&l.state) }); err != nil {
+		return err
 	}
+	var held bool
+	err = c.transport.Write(ctx, abort, func(ctx context.Context) (err error) {
+		held, err = do(ctx, claim)
+		return err
+	})
+	outcome := success
+	if err != nil {
+		outcome = engine.Changed
+	} else if !held {
+		outcome, err = engine.Refused, engine.ErrRemoved
+	}
+	c.step(func(now time.Time) { c.engine.EndWrite(now, &l.state, outcome) })
+	return err
+}
+
+// A holder is a Lease as the engine's effects see it. It keeps End out of the public API.
+type holder Lease
+
+// End implements engine.Holder. It is called under Client.mu.
+func (h *holder) End() {
+	l, c := (*Lease)(h), h.client
+	unlocked, cause := l.state.Ended()
+	if l.err == nil && c.observed() {
+		l.length = time.Since(l.state.Since())
+	}
+	if l.err = cause; !errors.Is(cause, ErrNotHeld) { // An ordinary Unlock saves the allocation.
+		l.err = c.fail("hold", l.Name(), cause)
+	}
+	if l.cancel != nil {
+		l.cancel(l.err)
+	}
+	if c.observed() && !unlocked {
+		c.events.post(l.reportEnd)
+	}
+}
+
+// reportEnd tells the observer that the lease has ended, unless it has been told.
+func (l *Lease) reportEnd() {
+	c := l.client
+	c.mu.Lock()
+	err, length, news := l.err, l.length, l.err != nil && !l.reported
+	l.reported = l.err != nil
+	c.mu.Unlock()
+	if !news {
+		return
+	}
+	e := Event{Kind: EventReleased, Name: l.Name(), Mode: modeOf(l.state.Limit()), Token: l.Token(), Elapsed: length}
+	if errors.Is(err, ErrLost) {
+		e.Kind, e.Err = EventLost, err
+	}
+	c.observe(l.Context(), e)
 }

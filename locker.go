@@ -1,15 +1,3 @@
-// Package anylock is a distributed lock with the same promises on every store.
-//
-// A URL picks the store. Import its driver, or all of them:
-//
-//	import _ "github.com/anylock/anylock/all"
-//
-// [Do] runs a function under a lock. The lease renews itself, carries a fencing
-// token, and ends the function's context before anyone else can be granted the
-// lock.
-//
-// Go has no thread identity, so a lock is owned by a context: an acquire whose
-// context descends from a held lease's context re-enters that lease.
 package anylock
 
 import (
@@ -45,7 +33,7 @@ var _ Locker = (*Client)(nil)
 
 // Lock implements [Locker].
 func (c *Client) Lock(ctx context.Context, name string, opts ...Option) (*Lease, error) {
-	return c.acquire(newCall(ctx, name, opts))
+	return c.acquire(ctx, "lock", name, keyOf(name), newAcquireOptions(opts))
 }
 
 // TryLock implements [Locker].
@@ -55,17 +43,17 @@ func (c *Client) TryLock(ctx context.Context, name string, opts ...Option) (*Lea
 
 // TryLockTimeout implements [Locker].
 func (c *Client) TryLockTimeout(ctx context.Context, name string, wait time.Duration, opts ...Option) (*Lease, error) {
-	k := newCall(ctx, name, opts)
-	k.limitWait(wait)
-	return c.acquire(k)
+	o := newAcquireOptions(opts)
+	o.limitWait(wait)
+	return c.acquire(ctx, "lock", name, keyOf(name), o)
 }
 
 // Unlock implements [Locker].
 func (c *Client) Unlock(_ context.Context, lease *Lease) error {
-	if lease == nil || lease.hold == nil {
+	if lease == nil || lease.client == nil {
 		return c.fail("unlock", "", ErrNotHeld)
 	}
-	if lease.client() != c {
+	if lease.client != c {
 		return c.fail("unlock", lease.Name(), ErrNotHeld)
 	}
 	return c.fail("unlock", lease.Name(), c.unlock(lease))

@@ -2,11 +2,18 @@ package anylock
 
 import (
 	"strings"
+
+	"github.com/anylock/anylock/backend"
 )
 
 // reserved starts the names that anylock keeps for its own use in the store.
 // A user's name that starts with it gets it twice.
 const reserved = "\x00"
+
+// oncePrefix turns a key of Once's into a name in the store.
+const oncePrefix = reserved + "o"
+
+const maxName = backend.MaxName - len(oncePrefix)
 
 func keyOf(name string) string {
 	if strings.HasPrefix(name, reserved) {

@@ -2,7 +2,8 @@ package anylock
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"log/slog"
 	"time"
 )
 
@@ -36,61 +37,61 @@ type Event struct {
 }
 
 // WithObserver calls fn for each [Event], with a ctx that has the values of the
-// acquire's. fn is called from many goroutines, and must be quick. Package
-// telemetry makes one for OpenTelemetry. If there are several, each is called.
+// acquire's. Package telemetry makes one for OpenTelemetry. If there are several,
+// each is called.
+//
+// fn is called from many goroutines, and may call the client. The events of an acquire
+// or an Unlock come on the caller's goroutine, so fn should be quick. The others come in
+// order on a goroutine of their own, and are dropped once fn is over 1,024 events and 5 s
+// behind. A panic in fn is recovered and logged.
 func WithObserver(fn func(context.Context, Event)) ClientOption {
 	return func(c *config) {
-		switch first := c.observer; {
-		case fn == nil:
-		case first == nil:
-			c.observer = fn
-		default:
-			c.observer = func(ctx context.Context, e Event) {
-				first(ctx, e)
-				fn(ctx, e)
-			}
+		if fn != nil {
+			c.observers = append(c.observers, fn)
 		}
 	}
 }
 
-// observe must be called without Client.mu.
+func (c *Client) observed() bool { return len(c.observers) > 0 }
+
+// observe calls the observers on this goroutine, which must not have Client.mu.
 func (c *Client) observe(ctx context.Context, e Event) {
-	if c.observer != nil {
-		e.Backend = c.info.Name
-		c.observer(ctx, e)
+	e.Backend = c.info.Name
+	for _, observer := range c.observers {
+		c.callObserver(ctx, observer, e)
 	}
 }
 
-func (c *Client) acquireObserved(k *call) (*Lease, error) {
-	start, e := time.Now(), Event{Kind: EventWaiting, Name: k.name, Mode: modeOf(k.limit())}
-	c.observe(k.ctx, e)
-	lease, err := c.obtain(k)
-	e.Kind, e.Elapsed, e.Err = EventFailed, time.Since(start), c.fail("lock", k.name, err)
-	if err == nil {
-		e.Kind, e.Token = EventAcquired, lease.Token()
-	}
-	c.observe(k.ctx, e)
-	return lease, e.Err
+// callObserver recovers from a panic, which would otherwise keep a lease that has been granted
+// from reaching its caller. Nobody could then unlock it.
+func (c *Client) callObserver(ctx context.Context, observer func(context.Context, Event), e Event) {
+	defer func() {
+		if p := recover(); p != nil {
+			c.logLater(slog.LevelWarn, "observer panicked", slog.String("event", string(e.Kind)), slog.String("panic", fmt.Sprint(p)))
+		}
+	}()
+	observer(ctx, e)
 }
 
-// refused reports a call that failed before it came to its acquire, unless err is nil.
-func (c *Client) refused(k *call, err error) error {
-	if err != nil {
-		c.observe(k.ctx, Event{Kind: EventWaiting, Name: k.name, Mode: ModeExclusive})
-		c.observe(k.ctx, Event{Kind: EventFailed, Name: k.name, Mode: ModeExclusive, Err: err})
+func (c *Client) onRenewalFailure(err error) {
+	if c.logLater(slog.LevelDebug, "renewal failed", slog.Any("error", err)); c.observed() {
+		c.events.post(func() { c.observe(context.Background(), Event{Kind: EventRenewalFailed, Err: err}) })
 	}
-	return err
 }
 
-// tellEnd adds the end of a lease to the client's news.
-func (l *Lease) tellEnd() {
-	c := l.client()
-	if c.observer == nil {
+// logNow logs on this goroutine, which must be a caller's, and must not have Client.mu.
+func (c *Client) logNow(level slog.Level, message string, attrs ...slog.Attr) {
+	if c.log == nil {
 		return
 	}
-	e := Event{Kind: EventReleased, Name: l.Name(), Mode: modeOf(l.limit), Token: l.Token(), Elapsed: time.Since(*l.since)}
-	if errors.Is(l.err, ErrLost) {
-		e.Kind, e.Err = EventLost, l.err
+	defer func() { _ = recover() }() // As for an observer, but there is nowhere to report it.
+	attrs = append([]slog.Attr{slog.String("backend", c.info.Name)}, attrs...)
+	c.log.LogAttrs(context.Background(), level, "anylock: "+message, attrs...)
+}
+
+// logLater returns at once. It leaves even the level's test to the notifier, since that is the user's code.
+func (c *Client) logLater(level slog.Level, message string, attrs ...slog.Attr) {
+	if c.log != nil {
+		c.logs.post(func() { c.logNow(level, message, attrs...) })
 	}
-	c.news = append(c.news, func() { c.observe(l.Context(), e) })
 }

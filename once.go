@@ -1,18 +1,15 @@
 package anylock
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/engine"
 	"github.com/anylock/anylock/internal/pace"
-)
-
-const (
-	maxResult = 64 << 10
-	minKeep   = 100 * time.Millisecond
-	maxKeep   = 366 * 24 * time.Hour
 )
 
 // Once runs fn unless a call with the same key has succeeded within keep, which is
@@ -28,106 +25,143 @@ const (
 // them, so give [WithMaxHold] if fn could hang. opts cannot include Shared, Permits
 // or LocalFallback.
 func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn func(context.Context) ([]byte, error), opts ...Option) (result []byte, ran bool, err error) {
-	k := newCall(ctx, key, opts)
-	k.key = reserved + "o" + key
-	if err := c.checkOnce(k, keep, fn); err != nil {
+	o := &onceCall{client: c, name: key, key: oncePrefix + key, keep: keep, fn: fn, options: newAcquireOptions(opts)}
+	if err := o.check(ctx); err != nil {
 		return nil, false, c.fail("once", key, err)
 	}
 	// Most duplicates come after the first has finished, and need no lock.
-	result, found, err := c.recall(ctx, k.key)
-	if found || err != nil && (!errors.Is(err, ErrUnavailable) || k.overdue(time.Now())) {
-		return result, false, c.refused(k, c.fail("once", key, err))
+	if err = o.recallFirst(ctx); o.recorded {
+		return o.result, false, nil
+	}
+	if err != nil && (!errors.Is(err, ErrUnavailable) || ctx.Err() != nil || o.options.Overdue(time.Now())) {
+		err = c.fail("once", key, err)
+		c.observe(ctx, Event{Kind: EventWaiting, Name: key, Mode: ModeExclusive})
+		c.observe(ctx, Event{Kind: EventFailed, Name: key, Mode: ModeExclusive, Err: err})
+		return nil, false, err
 	}
 	for failures := 1; ; failures++ {
-		attempt := *k
-		lease, err := c.acquire(&attempt)
+		lease, err := c.acquire(ctx, "once", key, o.key, o.options)
 		if err != nil {
 			return nil, false, err
 		}
-		result, ran, err = c.onceUnder(ctx, lease, keep, fn)
-		if ran || !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrLost) || k.overdue(time.Now()) {
-			return result, ran, err
+		err = runUnder(ctx, c, []string{key},
+			func(work context.Context) error { return o.runUnderLease(ctx, work, lease) },
+			func(context.Context, string) (*Lease, error) { return lease, nil })
+		if o.recorded { // A loss that came after the record does not matter.
+			return o.result, o.ran, nil
 		}
-		pace.Sleep(ctx, pace.Backoff(failures), c.closing)
+		if o.ran || !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrLost) || o.options.Overdue(time.Now()) {
+			return o.result, o.ran, err
+		}
+		pace.Sleep(ctx, pace.Backoff(failures), c.draining)
 	}
 }
 
-func (c *Client) checkOnce(k *call, keep time.Duration, fn func(context.Context) ([]byte, error)) error {
+// A onceCall is one call of Once.
+type onceCall struct {
+	client    *Client
+	name, key string // as the caller and the store know it
+	keep      time.Duration
+	fn        func(context.Context) ([]byte, error)
+	options   *acquireOptions
+
+	result   []byte
+	ran      bool // this call has run fn
+	recorded bool // the store has result
+}
+
+func (o *onceCall) check(ctx context.Context) error {
 	switch {
-	case fn == nil:
+	case o.fn == nil:
 		return invalid("Once needs a function")
-	case keep < minKeep || keep > maxKeep:
-		return invalid("keep must be from 100ms to 366 days, not %v", keep)
-	case k.limit() != 1 || k.fallback:
+	case o.keep < backend.MinKeep || o.keep > backend.MaxKeep:
+		return invalid("keep must be from 100ms to 366 days, not %v", o.keep)
+	case o.options.Limit != 1 || o.options.Fallback:
 		return invalid("Once cannot be combined with Shared, Permits or LocalFallback")
 	}
-	for l := k.outer; l != nil; l = l.outer {
-		if l.client() == c && l.hold.claim.Name == k.key && l.Err() == nil {
+	for l := innermost(ctx); l != nil; l = l.outer {
+		if l.client == o.client && l.state.Key() == o.key && l.Err() == nil {
 			return ErrDeadlock
 		}
 	}
-	return errors.Join(checkName(k.name), k.check())
+	return errors.Join(checkName(o.name), o.options.bad)
 }
 
-// onceUnder does the work of Once under the key's lock, and unlocks it.
-func (c *Client) onceUnder(ctx context.Context, lease *Lease, keep time.Duration, fn func(context.Context) ([]byte, error)) (result []byte, ran bool, err error) {
-	done := false
-	err = runUnder(ctx, c, lease, func(work context.Context) (err error) {
-		if result, done, err = c.recall(ctx, lease.hold.claim.Name); done || err != nil {
-			return c.fail("once", lease.Name(), err)
+// recallFirst is recall without the lock. It waits out an overload, to which going on to take the
+// lock would only add.
+func (o *onceCall) recallFirst(ctx context.Context) error {
+	c := o.client
+	var overload error
+	for failures := 1; ; failures++ {
+		err := o.recall(ctx, c.attemptLimit(o.options), c.draining)
+		if err != nil && ctx.Err() != nil && overload != nil {
+			return engine.WithFailure(ctx.Err(), overload)
 		}
-		if err := lease.Err(); err != nil {
+		if !errors.Is(err, ErrOverloaded) || errors.Is(err, ctx.Err()) || o.options.Overdue(time.Now()) {
 			return err
 		}
-		ran = true
-		if result, err = fn(work); err != nil {
-			return err
-		}
-		if err := c.record(work, lease.hold.claim, result, keep); err != nil {
-			return c.fail("once", lease.Name(), fmt.Errorf("%w: %w", ErrUnrecorded, err))
-		}
-		done = true
-		return nil
-	})
-	if done { // a loss that came after the record does not matter
-		err = nil
+		overload = err
+		pace.Sleep(ctx, pace.Backoff(failures), c.draining)
 	}
-	return result, ran, err
 }
 
-func (c *Client) recall(ctx context.Context, key string) ([]byte, bool, error) {
+// runUnderLease does the work of Once under the key's lock. work is fn's context.
+func (o *onceCall) runUnderLease(ctx, work context.Context, lease *Lease) (err error) {
+	c := o.client
+	if err := o.recall(ctx, c.timeout, c.closing); o.recorded || err != nil {
+		return c.fail("once", o.name, err)
+	}
+	if err := lease.Err(); err != nil {
+		return err
+	}
+	o.ran = true
+	if o.result, err = o.fn(work); err != nil {
+		return err
+	}
+	if err := o.record(work, lease); err != nil {
+		return c.fail("once", o.name, fmt.Errorf("%w: %w", ErrUnrecorded, err))
+	}
+	o.recorded = true
+	return nil
+}
+
+// recall looks for a stored result.
+func (o *onceCall) recall(ctx context.Context, limit time.Duration, closed <-chan struct{}) error {
 	var result []byte
 	var found bool
-	if err := c.request(ctx, func(ctx context.Context) (err error) {
-		result, found, err = c.conn.Recall(ctx, key)
+	if err := o.client.readWithin(ctx, limit, closed, func(ctx context.Context) (err error) {
+		result, found, err = o.client.conn.Recall(ctx, o.key)
 		return err
 	}); err != nil {
-		return nil, false, err
+		return err
 	}
-	return result, found, nil
+	if found {
+		o.result, o.recorded = result, true
+	}
+	return nil
 }
 
-// record stores a result. The work has been done, so it tries for the client's
-// timeout even if ctx has ended or the client is closing, and longer until ctx ends.
-func (c *Client) record(ctx context.Context, cl *claim, result []byte, keep time.Duration) error {
-	if len(result) > maxResult {
-		return invalid("a result must be at most %d bytes, not %d", maxResult, len(result))
+// record stores the result. The work has been done, so it tries for the client's timeout
+// even if ctx has ended or the client is closing, and longer until ctx ends.
+func (o *onceCall) record(ctx context.Context, lease *Lease) error {
+	if len(o.result) > backend.MaxResult {
+		return invalid("a result must be at most %d bytes, not %d", backend.MaxResult, len(o.result))
 	}
-	request, start := cl.snapshot(), time.Now()
+	// A request may outlive this call, and the caller may then change its result.
+	c, result, start := o.client, bytes.Clone(o.result), time.Now()
 	for failures := 1; ; failures++ {
-		attempt, cancel := context.WithTimeout(c.requests, c.timeout)
-		held, err := c.conn.Remember(attempt, request, result, wholeMillis(keep))
-		cancel()
-		if err = c.storeError(err); err == nil && held {
-			return nil
-		}
-		cl.endTurn()
-		if err == nil {
-			return errRemoved
-		}
-		if !errors.Is(err, ErrUnavailable) || c.requests.Err() != nil || ctx.Err() != nil && time.Since(start) >= c.timeout {
+		err := lease.write(context.Background(), nil, engine.Unchanged, func(ctx context.Context, cl backend.Claim) (bool, error) {
+			return c.conn.Remember(ctx, cl, result, wholeMillis(o.keep))
+		})
+		if !errors.Is(err, ErrUnavailable) || ctx.Err() != nil && time.Since(start) >= c.timeout {
 			return err
 		}
-		pace.Sleep(c.requests, pace.Backoff(failures), nil)
+		time.Sleep(pace.Backoff(failures))
 	}
+}
+
+// attemptLimit returns how long a call with these options waits for one answer of the store's.
+func (c *Client) attemptLimit(o *acquireOptions) (limit time.Duration) {
+	c.step(func(now time.Time) { limit = c.engine.AttemptLimit(now, &o.Options) })
+	return limit
 }

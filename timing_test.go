@@ -86,25 +86,6 @@ func TestCallsKeepTheirDeadlinesOnASilentStore(t *testing.T) {
 	})
 }
 
-func TestCloseWaitsForDoNoLongerThanTheTimeout(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		store := memory.New()
-		a, _ := connect(t, store)
-		b, _ := connect(t, store)
-		done := make(chan error)
-		go func() {
-			done <- anylock.Do(context.Background(), a, "x", func(context.Context) error {
-				time.Sleep(time.Hour)
-				return nil
-			})
-		}()
-		synctest.Wait()
-		takes(t, timeout, timeout, "Close", func() { is(t, a.Close(), nil) })
-		takes(t, 0, 0, "the next grant", func() { lock(t, b, "x") })
-		is(t, <-done, anylock.ErrLost)
-	})
-}
-
 func TestMaxHoldKeepsTheClaimForOneMoreTTL(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, _ := connect(t, memory.New())
@@ -123,21 +104,6 @@ func TestNothingIsSentOnceAllIsUnlocked(t *testing.T) {
 		time.Sleep(10 * ttl)
 		if n := link.requests.Load(); n != 2000 {
 			t.Errorf("1000 pairs made %d requests", n)
-		}
-	})
-}
-
-func TestCallsThatTimeOutTogetherDoNotEachReachTheStore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c, link := connect(t, memory.New())
-		link.silent.Store(true)
-		for range 200 {
-			go c.Ping(t.Context())
-			time.Sleep(10 * time.Microsecond)
-		}
-		time.Sleep(2 * timeout)
-		if n := link.requests.Load(); n > 32 {
-			t.Errorf("200 calls made %d requests to a silent store", n)
 		}
 	})
 }

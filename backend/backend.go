@@ -68,25 +68,27 @@ type Conn interface {
 	// Acquire puts each claim at the back of its name's queue. A claim that is
 	// not granted and has NoWait set may be left out and reported Absent.
 	//
-	// A batch has at most 64 claims, no two of them on one name. A claim is
-	// given to Acquire once. After an error it is given to Release.
+	// A batch has at most MaxBatch claims, and no two of them on one name unless
+	// Info.OrdersClaims is set. A claim is given to Acquire once. After an error it
+	// is given to Release.
 	Acquire(ctx context.Context, claims []Claim, report Report[Standing]) error
 
-	// Check reports where up to 64 waiting claims stand now.
+	// Check reports where up to MaxBatch waiting claims stand now.
 	Check(ctx context.Context, claims []Claim, report Report[Standing]) error
 
-	// Renew extends up to 1024 claims, waiting or granted, by their TTL. It
-	// never brings back a claim that has expired or been removed.
+	// Renew extends up to MaxRenewBatch claims, waiting or granted, by their TTL.
+	// It never brings back a claim that has expired or been removed.
 	Renew(ctx context.Context, claims []Claim, report Report[Renewal]) error
 
-	// Release removes up to 64 claims, waiting or granted, and reports whether
-	// each was there. It is safe to repeat.
+	// Release removes up to MaxBatch claims, waiting or granted, and reports
+	// whether each was there. It is safe to repeat.
 	//
 	// A claim that has no Ref must be found by its Name and ID. Either its
-	// Acquire failed, or it is any client's claim, with the ID that Inspect gave.
+	// Acquire failed, or it is any client's claim, with the ID that Inspect gave,
+	// or it was made up to see whether the store answers.
 	Release(ctx context.Context, claims []Claim, report Report[bool]) error
 
-	// Inspect reports the queues of up to 64 names, each in order.
+	// Inspect reports the queues of up to MaxBatch names, each in order.
 	Inspect(ctx context.Context, names []string, report Report[[]Entry]) error
 
 	// Names returns a page of the names that start with prefix and may have
@@ -99,11 +101,11 @@ type Conn interface {
 	// the grant numbered Seq, and changes nothing if not. It is safe to repeat.
 	SetValue(ctx context.Context, claim Claim) (held bool, err error)
 
-	// Remember stores a result of up to 64 KiB, perhaps empty, under the name of
+	// Remember stores a result of up to MaxResult, perhaps empty, under the name of
 	// an exclusive claim, in place of any earlier one. It does so in one step with
 	// a check that the claim still has the grant numbered Seq, and says whether it
 	// had. The result lasts for at least keep, which is whole milliseconds from
-	// 100 ms to 366 days, and is then removed without being asked for. It is safe to
+	// MinKeep to MaxKeep, and is then removed without being asked for. It is safe to
 	// repeat.
 	Remember(ctx context.Context, claim Claim, result []byte, keep time.Duration) (held bool, err error)
 
@@ -119,6 +121,16 @@ type Conn interface {
 	// Close ends the connection's sessions and goroutines, and closes the store
 	// client if the driver made it.
 	Close(ctx context.Context) error
+}
+
+// A Disconnecter is a Conn whose Close would free the claims that are left, as that of
+// a driver with Sessions does. A client that must leave a claim to expire calls
+// Disconnect in place of Close. If a driver with Sessions lacks it, the client puts off
+// Close until the claim's TTL has passed.
+type Disconnecter interface {
+	// Disconnect is Close, except that the store keeps each claim that has not been
+	// released until it expires, as it would after a crash.
+	Disconnect(ctx context.Context) error
 }
 
 // An Auditor is a Conn that lets the conformance suite check that nothing is left
@@ -147,4 +159,8 @@ type Info struct {
 	// it that an Acquire which reaches the store after the claim's Release
 	// leaves nothing behind for longer than one TTL.
 	Sessions bool
+	// OrdersClaims is set if Acquire takes a batch with several claims on one
+	// name, and queues them in the batch's order. Without it such claims go in
+	// concurrent calls.
+	OrdersClaims bool
 }

@@ -23,15 +23,15 @@ type Details struct {
 	TTL time.Duration
 	// Since is when the claim was made, by its client's clock. It is for show.
 	Since time.Time
-	// Owner is at most 256 bytes of anything.
+	// Owner is at most MaxOwner bytes of anything.
 	Owner string
-	// Value is at most 4096 bytes of anything. A driver must not change it.
+	// Value is at most MaxValue bytes of anything. A driver must not change it.
 	Value []byte
 }
 
 // A Claim is one of this client's places in a queue.
 type Claim struct {
-	// Name is 1 to 514 bytes of anything, compared byte for byte.
+	// Name is 1 to MaxName bytes of anything, compared byte for byte.
 	Name string
 	Details
 	// NoWait is set if the claim is of no use unless it is granted at once.
@@ -83,8 +83,13 @@ type Standing struct {
 	Wait func(ctx context.Context) (seq int64, err error)
 
 	// Poll is the least time until the next Check of a waiting claim that has
-	// no Wait. Checks grow rarer as the wait grows long.
+	// no Wait. Checks grow rarer while the queue stands still.
 	Poll time.Duration
+
+	// Ahead is the number of waiting claims before a waiting one, apart from
+	// shared ones, which go in together. A driver without Wait should give it,
+	// so that only claims near the front are checked often.
+	Ahead int
 }
 
 // Renewal is the store's answer to Renew.

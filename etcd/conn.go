@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/sessions"
 )
@@ -41,7 +40,7 @@ func connect(client *clientv3.Client, l *login, s backend.Settings) *conn {
 	c := &conn{client: client, login: l, prefix: layout.Prefix(s.Namespace, "/"), hedges: semaphore.NewWeighted(maxHedges)}
 	c.pool, c.watches.byPrefix = sessions.NewPool(c), map[string]*watch{}
 	c.watches.ctx, c.watches.stop = context.WithCancel(context.Background())
-	c.maxOps.Store(batch.Max)
+	c.maxOps.Store(backend.MaxBatch)
 	return c
 }
 

@@ -14,7 +14,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/sessions"
 )
 
@@ -141,7 +140,7 @@ func (s *session) End(ctx context.Context) error {
 // list may lag, so a key that it lacks is still read.
 func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, error) {
 	kept := make(map[string]bool, len(claims))
-	if len(claims) > batch.Max {
+	if len(claims) > backend.MaxBatch {
 		resp, err := hedged(ctx, s.conn, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
 			return s.client.TimeToLive(ctx, s.lease.Load().id, clientv3.WithAttachedKeys())
 		})
@@ -159,7 +158,7 @@ func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, 
 			unsure = append(unsure, made{keys[i], revisionOf(&claims[i])})
 		}
 	}
-	for unsure := range slices.Chunk(unsure, batch.Max) {
+	for unsure := range slices.Chunk(unsure, backend.MaxBatch) {
 		if err := s.keep(ctx, unsure, kept); err != nil {
 			return nil, err
 		}

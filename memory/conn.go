@@ -17,7 +17,7 @@ type conn struct {
 	table *queue.Table
 }
 
-func (*conn) Info() backend.Info          { return backend.Info{Name: "memory"} }
+func (*conn) Info() backend.Info          { return backend.Info{Name: "memory", OrdersClaims: true} }
 func (*conn) Classify(error) error        { return backend.ErrUnavailable }
 func (*conn) Close(context.Context) error { return nil }
 

@@ -65,19 +65,23 @@ func (s *Store) SetDown(down bool) {
 	s.down = down
 }
 
-// Lose removes the holders of a name, in all namespaces, as a store that forgot
-// them would. Each learns of it at its next renewal, within a quarter of its TTL.
+// Lose removes the holders of a name, and of a key of Once's that is spelt the same, in all
+// namespaces, as a store that forgot them would. Each learns of it at its next renewal, within
+// a quarter of its TTL.
 func (s *Store) Lose(name string) {
+	keys := []string{name, "\x00o" + name}
 	if name != "" && name[0] == 0 { // anylock doubles a leading NUL
-		name = "\x00" + name
+		keys[0] = "\x00" + name
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
 	for _, t := range s.tables {
-		for _, e := range t.Entries(name, now) {
-			if e.Granted {
-				t.Remove(name, e.ID, now)
+		for _, key := range keys {
+			for _, e := range t.Entries(key, now) {
+				if e.Granted {
+					t.Remove(key, e.ID, now)
+				}
 			}
 		}
 	}

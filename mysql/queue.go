@@ -52,9 +52,7 @@ func (c *conn) readQueues(ctx context.Context, s *session, first string, names [
 // the expired claims ahead of it.
 func (q queues) standing(cl *backend.Claim) (s backend.Standing, passed []backend.Claim) {
 	entries := q.live[cl.Name]
-	at := queue.Index(entries, cl.ID)
-	s = queue.Standing(entries, at)
-	s.Poll = time.Duration(at-1) * 4 * time.Millisecond // about the least that a claim ahead takes
+	s = queue.Standing(entries, queue.Index(entries, cl.ID))
 	return s, slices.DeleteFunc(slices.Clone(q.expired[cl.Name]), func(dead backend.Claim) bool { return dead.Seq >= s.Seq })
 }
 

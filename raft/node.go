@@ -21,7 +21,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/transport/lane"
 )
 
 // electionTimeout is short enough for a new leader within 3 s of the last one's death.
@@ -37,7 +37,7 @@ type Node struct {
 	transport *raft.NetworkTransport
 	raft      *raft.Raft
 	state     *state
-	ticks     batch.Lane[struct{}, struct{}]
+	ticks     *lane.Lane[*tickWaiter]
 	reign     reign
 	joined    chan struct{}         // closed once a leader has confirmed it as a member
 	trouble   atomic.Pointer[error] // why that has not happened yet
@@ -60,7 +60,7 @@ func start(config Config, logger hclog.Logger) (*Node, error) {
 	}
 	n := &Node{config: config, port: p, state: newState(), joined: make(chan struct{})}
 	n.close = sync.OnceValue(n.shutDown)
-	n.ticks = batch.Lane[struct{}, struct{}]{Context: p.ctx, Timeout: ioTimeout, Send: n.sendTick}
+	n.ticks = lane.New(p.ctx, lane.Config[*tickWaiter]{Size: waitersPerTick, MinWindow: 1, MaxWindow: 1, Send: n.sendTick})
 	if err := n.open(logger); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/transport/lane"
 )
 
 // expireEvery is how often the leader looks whether anything is due to expire.
@@ -111,24 +111,35 @@ func (n *Node) apply(ctx context.Context, cmd command) *reply {
 // tick commits an entry that is made after the call began. That shows that no other
 // leader had been elected by then, which raft.VerifyLeader does not after a pause.
 func (n *Node) tick(ctx context.Context) error {
-	done := make(chan error, 1)
-	n.ticks.Submit(&batch.Op[struct{}, struct{}]{Done: func(_ struct{}, err error) { done <- err }})
+	w := &tickWaiter{done: make(chan error, 1)}
+	n.ticks.Add(w)
+	defer w.Withdraw()
 	select {
-	case err := <-done:
+	case err := <-w.done:
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (n *Node) sendTick(ctx context.Context, waiting []struct{}, report backend.Report[struct{}]) error {
+const waitersPerTick = 1024
+
+type tickWaiter struct {
+	lane.Ticket
+	done chan error
+}
+
+func (n *Node) sendTick(waiters []*tickWaiter) (served bool) {
+	ctx, cancel := context.WithTimeout(n.port.ctx, ioTimeout)
+	defer cancel()
+	var err error
 	if r := n.apply(ctx, command{Op: opTick}); r.Err != "" {
-		return errors.New(r.Err)
+		err = errors.New(r.Err)
 	}
-	for i := range waiting {
-		report(i, struct{}{}, nil)
+	for _, w := range waiters {
+		w.done <- err
 	}
-	return nil
+	return err == nil
 }
 
 // expire removes expired claims through the log, while this node leads.

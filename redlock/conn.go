@@ -97,7 +97,7 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 		}
 		return t.votes
 	}
-	r := c.broadcastOn(c.guard(c.keys.Renew(claims, false)), func(n *node) *lane { return &n.renewals })
+	r := c.broadcastOn(c.guard(c.keys.Renew(claims, false)), func(n *node) *callLane { return &n.renewals })
 	if err := r.await(ctx, settled(r, len(claims), support)); err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 		}
 	}
 	if len(disputed) > 0 {
-		c.broadcastOn(c.guard(c.keys.Renew(disputed, true)), func(n *node) *lane { return &n.renewals })
+		c.broadcastOn(c.guard(c.keys.Renew(disputed, true)), func(n *node) *callLane { return &n.renewals })
 	}
 	return nil
 }

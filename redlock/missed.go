@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/redisq"
 )
@@ -72,7 +71,7 @@ func (m *missedReleases) repeat(ctx context.Context) (again time.Duration) {
 func (m *missedReleases) oldest() (calls []*redisq.Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, r := range m.releases[:min(len(m.releases), batch.Max)] {
+	for _, r := range m.releases[:min(len(m.releases), backend.MaxBatch)] {
 		calls = append(calls, r.call)
 	}
 	return calls

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/redisq"
+	"github.com/anylock/anylock/internal/transport/lane"
 )
 
 // maxBacklog bounds the calls that wait for a silent server.
@@ -20,35 +20,48 @@ var errBacklog = errors.New("too many requests are unanswered")
 // lane keeps a claim's later requests behind its earlier ones.
 type node struct {
 	redisq.Server
-	ordered  lane
-	renewals lane
+	ordered  callLane
+	renewals callLane
 	reads    redisq.Gate
 	missed   *missedReleases
 }
 
-type lane struct {
-	batch.Lane[*redisq.Call, redisq.Reply]
+// A callLane pipelines calls to one server.
+type callLane struct {
+	lane    *lane.Lane[*laneCall]
 	backlog atomic.Int32
 }
 
-func (l *lane) start(ctx context.Context, s redisq.Server, timeout time.Duration, strict bool) {
-	l.Context, l.Timeout, l.Strict = ctx, timeout, strict
-	l.Send = func(ctx context.Context, calls []*redisq.Call, report backend.Report[redisq.Reply]) error {
-		for i, r := range s.Run(ctx, calls, 0) {
-			report(i, r.Reply, r.Err)
-		}
-		return nil
-	}
+type laneCall struct {
+	lane.Ticket
+	call *redisq.Call
+	done func(redisq.Reply, error)
 }
 
-func (l *lane) send(call *redisq.Call, done func(redisq.Reply, error)) {
+// start readies the lane. A strict one keeps its calls in order, even if the server is slow.
+func (l *callLane) start(ctx context.Context, s redisq.Server, timeout time.Duration, strict bool) {
+	send := func(batch []*laneCall) (served bool) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		calls := make([]*redisq.Call, len(batch))
+		for i := range batch {
+			calls[i] = batch[i].call
+		}
+		for i, r := range s.Run(ctx, calls, 0) {
+			batch[i].done(r.Reply, r.Err)
+			l.backlog.Add(-1)
+			served = served || r.Err == nil
+		}
+		return served
+	}
+	l.lane = lane.New(ctx, lane.Config[*laneCall]{Size: backend.MaxBatch, MinWindow: 1, MaxWindow: 1, Strict: strict, Send: send})
+}
+
+func (l *callLane) send(call *redisq.Call, done func(redisq.Reply, error)) {
 	if l.backlog.Add(1) > maxBacklog {
 		l.backlog.Add(-1)
 		done(redisq.Reply{}, errBacklog)
 		return
 	}
-	l.Submit(&batch.Op[*redisq.Call, redisq.Reply]{Request: call, Done: func(r redisq.Reply, err error) {
-		done(r, err)
-		l.backlog.Add(-1)
-	}})
+	l.lane.Add(&laneCall{call: call, done: done})
 }

@@ -36,10 +36,10 @@ func newRound[T any](c *conn) *round[T] {
 
 // broadcast sends a call to every server, in order after the earlier ones.
 func (c *conn) broadcast(call *redisq.Call) *round[redisq.Reply] {
-	return c.broadcastOn(call, func(n *node) *lane { return &n.ordered })
+	return c.broadcastOn(call, func(n *node) *callLane { return &n.ordered })
 }
 
-func (c *conn) broadcastOn(call *redisq.Call, pick func(*node) *lane) *round[redisq.Reply] {
+func (c *conn) broadcastOn(call *redisq.Call, pick func(*node) *callLane) *round[redisq.Reply] {
 	r := newRound[redisq.Reply](c)
 	for i, n := range c.nodes {
 		pick(n).send(call, func(reply redisq.Reply, err error) {

@@ -17,12 +17,14 @@ func Backoff(failures int) time.Duration {
 
 // Align returns a pause of at most d, which ends on a beat that all pauses of a
 // like length share. Waiters that poll then do so in one batch.
-func Align(d time.Duration) time.Duration {
+func Align(d time.Duration) time.Duration { return alignAt(time.Now(), d) }
+
+func alignAt(now time.Time, d time.Duration) time.Duration {
 	if d <= 0 {
 		return 0
 	}
 	beat := int64(1) << (bits.Len64(uint64(d)) - 1)
-	return time.Duration(beat - time.Now().UnixNano()&(beat-1))
+	return time.Duration(beat - now.UnixNano()&(beat-1))
 }
 
 // Sleep returns after d, when wake is ready, or when ctx ends. wake may be nil.

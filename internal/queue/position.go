@@ -12,7 +12,7 @@ func Index(entries []backend.Entry, id string) int {
 	return slices.IndexFunc(entries, func(e backend.Entry) bool { return e.ID == id })
 }
 
-// Standing is the State and Seq of the claim at position i, which may be -1, of
+// Standing is the State, Seq and Ahead of the claim at position i, which may be -1, of
 // a queue that backend.Grant has been applied to.
 func Standing(entries []backend.Entry, i int) backend.Standing {
 	switch {
@@ -21,7 +21,13 @@ func Standing(entries []backend.Entry, i int) backend.Standing {
 	case entries[i].Granted:
 		return backend.Standing{State: backend.Granted, Seq: entries[i].Seq}
 	}
-	return backend.Standing{State: backend.Waiting}
+	s := backend.Standing{State: backend.Waiting}
+	for _, e := range entries[:i] {
+		if !e.Granted && e.Limit != backend.Unlimited {
+			s.Ahead++
+		}
+	}
+	return s
 }
 
 // Blockers returns the positions that the claim waiting at position i should

@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// hurry is how long TryLock and calls with a fallback wait for a store that is known to be
+// down. They still ask, so that they notice when it is back.
+const hurry = 50 * time.Millisecond
+
+// contendedPause is the pause of a call that has no claim to wait with, because a local lease is
+// in its way or the store would not queue it. It is given as a number of failures for Backoff.
+const contendedPause = 4
+
+// AttemptLimit returns how long a call with these options waits for one answer of the store's.
+func (e *Engine) AttemptLimit(now time.Time, o *Options) time.Duration {
+	if (o.Try || o.Fallback) && e.config.Down(now) {
+		return min(hurry, e.config.Timeout)
+	}
+	return e.config.Timeout
+}
+
+// attemptEnd returns when an attempt that starts now must end. Time that the call has spent past
+// its GiveUp counts against the attempt, so that the call's own limit holds.
+func (e *Engine) attemptEnd(k *Call, now time.Time) time.Time {
+	return earlier(now, k.GiveUp).Add(e.AttemptLimit(now, &k.Options))
+}
+
+func (e *Engine) beginAttempt(now time.Time, k *Call) {
+	limit := e.AttemptLimit(now, &k.Options)
+	k.began, k.hurried = now, limit < e.config.Timeout
+	e.waitUntil(k, callAsking, earlier(now, k.GiveUp).Add(limit))
+}
+
+// attempt asks the store once. It ends in a grant, onLocked or onFailure.
+func (e *Engine) attempt(now time.Time, k *Call) {
+	if e.beginAttempt(now, k); k.claim != nil {
+		e.ask(now, k, Check)
+	} else {
+		e.clearWay(now, k)
+	}
+}
+
+// clearWay makes a claim for k once the client's earlier claims on the name have been removed,
+// so that the call does not find its own client in its way.
+func (e *Engine) clearWay(now time.Time, k *Call) {
+	switch unremoved := e.Unremoved(); {
+	case k.lock.holders.barredLocally(k.Limit):
+		e.onLocked(now, k)
+	case e.config.Info.Sessions && unremoved > maxUnremoved:
+		e.onFailure(now, k, fmt.Errorf("%w: %d earlier claims are still to be removed", ErrOverloaded, unremoved))
+	case k.lock.pendingRemovals.empty():
+		e.enqueue(now, k)
+	default:
+		e.awaitRemovals(now, k)
+	}
+}
+
+// enqueue makes a new claim for k.
+func (e *Engine) enqueue(now time.Time, k *Call) {
+	cl := e.newClaim(now, k, claimSending)
+	cl.ID, cl.NoWait = e.config.NewID(), k.Overdue(now)
+	attach(k, cl)
+	e.ask(now, k, Acquire)
+}
+
+func (e *Engine) ask(now time.Time, k *Call, kind Kind) {
+	r := e.send(now, kind, k.claim)
+	k.state, k.claim.request = callAsking, r
+	r.Deadline = e.origin.Add(k.timer.at)
+	if k.queue == nil || k.queue.followers.empty() { // Otherwise the answer may serve a follower.
+		r.Deadline = earlier(r.Deadline, k.Deadline)
+	}
+}
+
+func (e *Engine) onAttemptTimeout(now time.Time, k *Call) {
+	err := Blame(&k.awaited().Ticket, k.began, now)
+	k.inLine.unlink()
+	switch cl := k.claim; {
+	case cl == nil:
+	case cl.state == claimSending:
+		e.retire(now, cl)
+	default: // A waiting claim keeps its place.
+		e.dropRequest(cl)
+	}
+	e.onFailure(now, k, err)
+}
+
+// onFailure ends an attempt that the store did not answer, or refused.
+func (e *Engine) onFailure(now time.Time, k *Call, err error) {
+	if !errors.Is(err, backend.ErrUnavailable) {
+		e.fail(now, k, err)
+		return
+	}
+	k.failure = err
+	k.failures++
+	e.Effects.Notices = append(e.Effects.Notices, Notice{Kind: AttemptFailed, Name: k.Name, Err: err})
+	if k.Fallback {
+		e.considerFallback(now, k)
+		return
+	}
+	e.tellFollowers(k.queue, err)
+	e.retryOrFail(now, k, err)
+}
+
+func (e *Engine) retryOrFail(now time.Time, k *Call, err error) {
+	if k.Overdue(now) {
+		e.fail(now, k, err)
+	} else {
+		e.pause(now, k, e.config.Backoff(k.failures))
+	}
+}
+
+// onLocked ends an attempt that found the lock taken, when the call has no claim that waits.
+func (e *Engine) onLocked(now time.Time, k *Call) {
+	if e.mayWait(now, k) {
+		e.pause(now, k, e.config.Backoff(contendedPause))
+	}
+}
+
+// onWaiting ends an attempt that left the call's claim waiting in the store.
+func (e *Engine) onWaiting(now time.Time, k *Call, s backend.Standing) {
+	switch cl := k.claim; {
+	case !e.mayWait(now, k):
+	case s.Wait == nil:
+		e.pause(now, k, max(s.Poll, cl.poller.Pause(now, s.Ahead)))
+	default:
+		cl.request = e.send(now, Watch, cl)
+		// However sure a store is to wake its waiters, they look once in each TTL.
+		cl.request.Wait, cl.request.Deadline = s.Wait, now.Add(max(cl.TTL, time.Second))
+		e.waitUntil(k, callWatching, k.GiveUp)
+	}
+}
+
+// mayWait notes that the lock is taken, and fails the call if its time is up.
+func (e *Engine) mayWait(now time.Time, k *Call) bool {
+	k.failure, k.failures, k.failingSince = nil, 0, time.Time{}
+	e.tellFollowers(k.queue, nil)
+	if k.Overdue(now) {
+		e.fail(now, k, ErrLocked)
+		return false
+	}
+	return true
+}
+
+// pause puts off the next attempt, but not past GiveUp, at which a call makes its last.
+func (e *Engine) pause(now time.Time, k *Call, d time.Duration) {
+	e.waitUntil(k, callPausing, earlier(now.Add(d), k.GiveUp))
+}
+
+// onWatcherOverdue ends the watch of a call whose time is up. The last Check follows the watch's
+// reply, because a driver need not cope with two waits for one claim.
+func (e *Engine) onWatcherOverdue(now time.Time, k *Call) {
+	if end := k.GiveUp.Add(e.config.Timeout); now.Before(end) {
+		e.Effects.Cancel = append(e.Effects.Cancel, k.claim.request)
+		e.waitUntil(k, callWatching, end)
+	} else {
+		e.fail(now, k, ErrNoAnswer)
+	}
+}

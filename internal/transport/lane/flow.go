@@ -1,0 +1,110 @@
+package lane
+
+import "time"
+
+const (
+	// minSpacing is the least time between two batches in flight that are not full. On a fast
+	// network the first is back sooner, so batches stay as large as they can be.
+	minSpacing = 2 * time.Millisecond
+
+	// overtakeAfter is the least time for which a full window holds back the next batch. It grows up
+	// to fourfold while batches stay unanswered: a hung connection delays little, and a store that
+	// is slow is not flooded.
+	overtakeAfter = 50 * time.Millisecond
+
+	// maxOvertaken bounds the unanswered batches beyond the window, and so the connections that a
+	// silent store costs. It leaves room for every retry of a renewal within one TTL.
+	maxOvertaken = 20
+)
+
+// flow decides when the next batch may leave. Like TCP Vegas, it widens its window while that
+// leaves the latency near that of a lone batch. On a long link the window thus fills the link, and
+// on a store that is the bottleneck it stays narrow, where the store does best with large batches.
+type flow struct {
+	least, most int // the window's bounds
+	strict      bool
+
+	window    int
+	active    int    // batches in flight that count against the window
+	overtaken int    // those that no longer do, as they seem to hang
+	epoch     uint64 // of the active batches
+	lastSent  time.Time
+
+	latency, deviation time.Duration // smoothed, over the batches that were served
+	baseline           time.Duration // the latency of a batch that waits for no other
+}
+
+// A Flight is a batch that has been sent.
+type Flight struct {
+	sent  time.Time
+	epoch uint64
+	alone bool
+}
+
+// nextDeparture returns when a batch may leave, or false if it must wait for one to land.
+func (f *flow) nextDeparture(full bool, maxDelay time.Duration) (time.Time, bool) {
+	var delay time.Duration
+	switch {
+	case f.active+f.overtaken >= f.most+maxOvertaken:
+		return time.Time{}, false
+	case f.active == 0, full && f.active < f.window:
+		return time.Time{}, true
+	case f.active < f.window:
+		delay = max(f.latency/4, minSpacing)
+	case f.strict:
+		return time.Time{}, false
+	default:
+		delay = max(2*f.latency, overtakeAfter<<min(f.overtaken, 2))
+	}
+	if maxDelay > 0 {
+		delay = min(delay, maxDelay)
+	}
+	return f.lastSent.Add(delay), true
+}
+
+func (f *flow) depart(now time.Time) Flight {
+	if f.active >= f.window {
+		f.overtaken, f.active, f.window = f.overtaken+f.active, 0, f.least
+		f.epoch++
+	}
+	f.active++
+	f.lastSent = now
+	return Flight{sent: now, epoch: f.epoch, alone: f.active <= f.least}
+}
+
+// land notes the end of a batch. backlog says whether requests are waiting.
+func (f *flow) land(now time.Time, flight Flight, served, backlog bool) {
+	if flight.epoch == f.epoch {
+		f.active--
+	} else {
+		f.overtaken--
+	}
+	if !served {
+		f.window = f.least
+		return
+	}
+
+	took := now.Sub(flight.sent)
+	if f.baseline == 0 {
+		f.latency, f.baseline = took, took
+	}
+	f.deviation += ((took - f.latency).Abs() - f.deviation) / 4
+	f.latency += (took - f.latency) / 8
+	// The baseline rises slowly, since even a batch that is alone here may wait for another lane's.
+	if f.baseline = min(f.baseline, took); flight.alone {
+		f.baseline += (took - f.baseline) / 4
+	}
+	switch {
+	case took > f.baseline*3/2+time.Millisecond:
+		f.window = max(f.window-1, f.least)
+	case backlog && took <= f.baseline*5/4:
+		f.window = min(f.window+1, f.most)
+	}
+}
+
+// tooLate says whether a request that has waited since queued would miss its deadline. One that
+// has hardly waited is always sent, so that an estimate which is too high gets corrected.
+func (f *flow) tooLate(now, queued, deadline time.Time) bool {
+	return !deadline.IsZero() && now.Sub(queued) > f.latency/4 &&
+		now.Add(f.latency+max(4*f.deviation, f.latency/4)).After(deadline)
+}

@@ -1,0 +1,91 @@
+package transport
+
+import (
+	"context"
+	"time"
+
+	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/transport/lane"
+)
+
+// Requests that are not batched may take a connection each, so few are in flight. Those of
+// holders travel apart, so that a flood of reads cannot keep a result from being recorded.
+const (
+	minSingles = 4
+	maxReads   = 32
+	maxWrites  = 16
+)
+
+// A single is one call of a driver's method that is not batched.
+type single struct {
+	lane.Ticket
+	do   func(context.Context) error
+	done chan error
+}
+
+func (t *Transport) newSingleLane(window int) *lane.Lane[*single] {
+	return lane.New(t.ctx, lane.Config[*single]{
+		Size: 1, MinWindow: minSingles, MaxWindow: window,
+		Send: t.sendSingle,
+		Drop: func(s *single) { s.done <- engine.ErrUnsent },
+	})
+}
+
+func (t *Transport) sendSingle(batch []*single) (served bool) {
+	s := batch[0]
+	// The request outlives a caller that leaves, or its failure would count against the store.
+	ctx, cancel := context.WithTimeout(t.ctx, t.config.Timeout)
+	defer cancel()
+	t.health.noteSent()
+	err := ctx.Err()
+	if err == nil {
+		err = s.do(ctx)
+	}
+	err = t.Classify(err)
+	t.health.noteResult(err)
+	t.health.noteEnded()
+	s.done <- err
+	return err == nil
+}
+
+// Read calls do, which is to call the driver once, and waits for it for at most limit. It returns
+// as soon as ctx ends or abort is closed, which not every store's client does, so do may still be
+// running when Read has returned an error.
+func (t *Transport) Read(ctx context.Context, abort <-chan struct{}, limit time.Duration, do func(context.Context) error) error {
+	return t.await(ctx, abort, t.reads, limit, do)
+}
+
+// Write is Read for what a holder does with its claim.
+func (t *Transport) Write(ctx context.Context, abort <-chan struct{}, do func(context.Context) error) error {
+	return t.await(ctx, abort, t.writes, t.config.Timeout, do)
+}
+
+func (t *Transport) await(ctx context.Context, abort <-chan struct{}, l *lane.Lane[*single], limit time.Duration, do func(context.Context) error) error {
+	if t.ctx.Err() != nil {
+		return engine.ErrClosed
+	}
+	start := time.Now()
+	s := &single{do: do, done: make(chan error, 1)}
+	s.Due, s.Deadline = start, start.Add(limit)
+	if deadline, ok := ctx.Deadline(); ok && deadline.Before(s.Deadline) {
+		s.Deadline = deadline
+	}
+	l.Add(s)
+	defer s.Withdraw()
+
+	// The driver's own account of a time-out says more, so it gets a moment to give one.
+	timer := time.NewTimer(limit + min(limit/20, 50*time.Millisecond))
+	defer timer.Stop()
+	select {
+	case err := <-s.done:
+		return err
+	case <-ctx.Done():
+		return engine.WithFailure(ctx.Err(), engine.Backlogged(&s.Ticket, start, time.Now()))
+	case <-abort:
+		return engine.ErrClosed
+	case <-t.ctx.Done():
+		return engine.ErrClosed
+	case <-timer.C:
+		return engine.Blame(&s.Ticket, start, time.Now())
+	}
+}

@@ -1,0 +1,123 @@
+package anylock_test
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/memory"
+)
+
+func TestALossFoundAtUnlockIsReportedAsALoss(t *testing.T) {
+	store := memory.New()
+	var kinds []anylock.EventKind
+	c, _ := connect(t, store, anylock.WithObserver(func(_ context.Context, e anylock.Event) { kinds = append(kinds, e.Kind) }))
+	held := lock(t, c, "x")
+	store.Lose("x")
+	is(t, c.Unlock(t.Context(), held), anylock.ErrLost)
+	is(t, held.Err(), anylock.ErrLost)
+	if want := []anylock.EventKind{anylock.EventWaiting, anylock.EventAcquired, anylock.EventLost}; !slices.Equal(kinds, want) {
+		t.Errorf("the events were %v, want %v", kinds, want)
+	}
+}
+
+func TestAnObserversPanicIsLoggedAndSparesTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log syncedText
+		var events atomic.Int64
+		c, _ := connect(t, memory.New(), anylock.WithLogger(slog.New(slog.NewTextHandler(&log, nil))),
+			anylock.WithObserver(func(context.Context, anylock.Event) { panic("a bad metric") }),
+			anylock.WithObserver(func(context.Context, anylock.Event) { events.Add(1) }))
+		is(t, anylock.Do(t.Context(), c, "x", anylock.Check), nil)
+		if is(t, c.Close(), nil); events.Load() != 3 || !strings.Contains(log.String(), "a bad metric") {
+			t.Errorf("the second observer had %d events, and the log is %q", events.Load(), log.String())
+		}
+	})
+}
+
+type blockedWriter struct{ unblock chan struct{} }
+
+func (w blockedWriter) Write(p []byte) (int, error) {
+	<-w.unblock
+	return len(p), nil
+}
+
+func TestUserCodeThatBlocksCostsNoLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, unblock := memory.New(), make(chan struct{})
+		defer close(unblock)
+		c, _ := connect(t, store, anylock.WithLogger(slog.New(slog.NewTextHandler(blockedWriter{unblock}, nil))),
+			anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+				if e.Kind == anylock.EventLost {
+					<-unblock
+				}
+			}))
+		lost, kept := lock(t, c, "lost"), lock(t, c, "kept")
+		store.Lose("lost")
+		time.Sleep(10 * ttl)
+		is(t, lost.Err(), anylock.ErrLost)
+		is(t, kept.Err(), nil)
+		takes(t, 0, 2*timeout, "Close", func() { is(t, c.Close(), nil) })
+	})
+}
+
+func TestEachLeaseOfManyEndsWithOneEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const locks = 3000
+		var mu sync.Mutex
+		ends := map[string]int{}
+		c, link := connect(t, memory.New(), anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+			if e.Kind == anylock.EventLost || e.Kind == anylock.EventReleased {
+				time.Sleep(time.Millisecond)
+				mu.Lock()
+				defer mu.Unlock()
+				ends[e.Name]++
+			}
+		}))
+		var leases []*anylock.Lease
+		for i := range locks {
+			leases = append(leases, lock(t, c, strconv.Itoa(i)))
+		}
+		link.silent.Store(true)
+		time.Sleep(ttl)
+		link.silent.Store(false)
+		together(locks/2, func(i int) { c.Unlock(t.Context(), leases[2*i]) })
+		time.Sleep(time.Minute)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, l := range leases {
+			if n := ends[l.Name()]; n != 1 {
+				t.Fatalf("lease %s ended with %d events", l.Name(), n)
+			}
+		}
+	})
+}
+
+func TestAStuckObserverCostsBoundedMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unblock := make(chan struct{})
+		var losses atomic.Int64
+		c, _ := connect(t, memory.New(), anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+			if e.Kind == anylock.EventLost {
+				<-unblock
+				losses.Add(1)
+			}
+		}))
+		for i := range 3000 {
+			lock(t, c, strconv.Itoa(i), anylock.WithMaxHold(time.Millisecond))
+			time.Sleep(10 * time.Millisecond)
+		}
+		close(unblock)
+		if synctest.Wait(); losses.Load() != 1+1024 {
+			t.Errorf("the observer had %d events, want the one that it was stuck on and 1024 more", losses.Load())
+		}
+	})
+}

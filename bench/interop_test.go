@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestExcludesRedisLibraries(t *testing.T) {

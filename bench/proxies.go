@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 // proxies count the requests to a store.

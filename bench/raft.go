@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/raft"
 )
 

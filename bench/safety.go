@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 // costOf measures solo and spread with a URL parameter and without.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 // A scaleCase returns a sentence with its figures, or an error if a promise was broken.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 type store struct {

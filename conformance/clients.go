@@ -10,7 +10,7 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/layout"
-	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/testing/relay"
 )
 
 // timeout is that of clients which are not meant to time out.

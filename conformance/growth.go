@@ -6,7 +6,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/testing/relay"
 )
 
 func liveHeap() int64 {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/testing/relay"
 )
 
 // boundedInAnOutage has many callers wait while the store is silent, and then while it

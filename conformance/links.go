@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/testing/relay"
 )
 
 func resetLink(t *trial) {

@@ -15,7 +15,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/pace"
-	"github.com/anylock/anylock/internal/relay"
+	"github.com/anylock/anylock/internal/testing/relay"
 )
 
 // A workload is workers that take locks in all modes while things go wrong.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/anylock/anylock/conformance"
 	_ "github.com/anylock/anylock/consul"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestConformance(t *testing.T) {

@@ -22,8 +22,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/consul"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func direct(t *testing.T, s *servers.Store) *api.Client {

@@ -3,9 +3,9 @@ package consul_test
 import (
 	"testing"
 
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestAnAgentWithoutServersIsPassedOver(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 // awaitDeregistration looks at a node's health checks, since an agent that is leaving

@@ -17,9 +17,9 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/etcd"
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func direct(t *testing.T, s *servers.Store, opts ...grpc.DialOption) *clientv3.Client {

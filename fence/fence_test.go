@@ -20,8 +20,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/fence"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	_ "github.com/anylock/anylock/mysql"
 	_ "github.com/anylock/anylock/postgres"
 )

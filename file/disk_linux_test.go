@@ -8,7 +8,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 // diskFaults puts dir on a disk of its own, if it can.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestRenewalsGoBeforeAcquires(t *testing.T) {

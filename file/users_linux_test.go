@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 type user struct{ uid, gid int }

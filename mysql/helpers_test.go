@@ -7,8 +7,8 @@ import (
 
 	gomysql "github.com/go-sql-driver/mysql"
 
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 // direct returns a pool of the account with all rights, on the first node.

@@ -8,8 +8,8 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/mysql"
 )
 

@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	_ "github.com/anylock/anylock/postgres"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestAFullTablespaceSaysSoAndStillReleases(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 const shortTTL = 2 * time.Second

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/postgres"
 )
 

@@ -8,7 +8,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestATermIsSavedBeforeAnyVoteOrEntry(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 // testdata/layout-1 is a node's folder, with each file compressed. Its snapshot has the

@@ -9,7 +9,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/transport/lane"
 )
 

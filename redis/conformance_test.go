@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	_ "github.com/anylock/anylock/redis"
 )
 

@@ -18,9 +18,9 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/layout"
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/zookeeper"
 )
 

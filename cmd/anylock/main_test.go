@@ -16,8 +16,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 // TestMain makes the command of the process, if it is started as that.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 // patient is the timeout of clients that are not meant to time out.

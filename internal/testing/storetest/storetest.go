@@ -7,7 +7,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 // Store describes running servers to the conformance suite.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/relay"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/relay"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 // A Pick chooses the nodes that a fault strikes.

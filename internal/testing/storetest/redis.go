@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 // RedisRefusals are the faults in which every Redis server of a store is up, and refuses writes.

@@ -11,7 +11,7 @@ LINT_VERSION := 2.12.2
 LINT_HOME := $(CACHE)/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_HOME)/bin/golangci-lint
 
-.PHONY: test lint guards cross api soak newest compare bench scale servers
+.PHONY: test lint guards cross api simulate mutants soak newest compare bench scale servers
 
 # Every test, on real servers. None is skipped for want of one.
 # The drivers take longest, so they start first.
@@ -43,6 +43,15 @@ cross:
 
 api:
 	scripts/check-api --record
+
+# GRANTS sets the length of the run, which takes about half an hour on two cores as it is.
+simulate:
+	go test ./internal/engine -count=1 -race=false -v -timeout=24h -run TestSimulation -grants $(or $(GRANTS),100000000)
+
+# The simulator must pass on the code as it is, and fail on each deliberate bug.
+mutants:
+	go test ./internal/engine -count=1 -race=false -run TestSimulation -grants 500000
+	go test ./internal/guards -count=1 -race=false -timeout=1h -run TestMutants -mutate
 
 soak:
 	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows|dead_holder)' $(DRIVERS)

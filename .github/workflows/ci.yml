@@ -11,7 +11,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, guards, cross, test]
+        target: [lint, guards, mutants, cross, test]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5

@@ -128,7 +128,9 @@ func (u *simCaller) unlock(now time.Time) {
 	}
 	u.holders = slices.DeleteFunc(u.holders, func(other *simCaller) bool { return other == u })
 	u.unlocking, u.call = true, Call{Caller: u, Lease: &u.lease, Key: u.call.Key}
+	valid := u.valid()
 	u.engine.Unlock(now, &u.call)
+	require(valid || errors.Is(u.call.Err, ErrLost) || errors.Is(u.call.Err, ErrClosed), "exclusion: Unlock does not report a loss")
 }
 
 // write is a SetValue, or a Remember, which changes nothing in the claim.

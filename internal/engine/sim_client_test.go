@@ -44,7 +44,7 @@ func (s *sim) startClient() {
 	}
 
 	s.repeat(s.outages, 3*time.Second, func() { c.outageFrom, c.outageUntil = s.elapsed, s.elapsed+s.upTo(1500*time.Millisecond) })
-	s.repeat(s.backlogs, 3*time.Second, func() { c.backlogUntil = s.elapsed + s.upTo(time.Second) })
+	s.repeat(s.backlogs, 3*time.Second, func() { c.backlogUntil = s.elapsed + s.upTo(2*time.Second) })
 	s.repeat(s.pauses, 3*time.Second, func() {
 		s.tally[pauses]++
 		c.pausedUntil = s.elapsed + s.upTo(1500*time.Millisecond)

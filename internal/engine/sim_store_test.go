@@ -38,6 +38,9 @@ func (s *simStore) execute(c *simClient, r *Request, sc *sentClaim) (reply Reply
 		if k := sc.call; k != nil && k.Fair && reply.Standing.State == backend.Waiting {
 			s.fairAt[cl.ID] = s.elapsed
 		}
+		if s.extend {
+			reply.Standing.From = r.SentAt()
+		}
 	case Check:
 		reply.Standing = s.table.Check(cl.Name, cl.ID, now)
 		if s.extend && s.table.Renew(cl.Name, cl.ID, 0, now) {

@@ -1,0 +1,134 @@
+package guards
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+var mutateFlag = flag.Bool("mutate", false, "run the tests on each mutant, which takes a minute")
+
+// A mutant is a bug that is put into the client on purpose, to show that a test notices it.
+type mutant struct {
+	bug, file     string
+	before, after string
+	// caughtBy is the rule that the simulator must report, or else a test of the root package.
+	caughtBy string
+}
+
+const engine = "internal/engine/"
+
+var mutants = []mutant{
+	{"a queue keeps its leader after the grant", engine + "handoff.go",
+		"q.leader, q.claim, cl.queue, q.turnEnds = nil, cl, q,", "q.claim, cl.queue, q.turnEnds = cl, q,", "invariant 1"},
+	{"a leader that gives up leaves its followers", engine + "call.go",
+		"if q != nil {\n\t\te.passLead(now, q)", "if q != nil {\n\t\tq.leader = nil", "invariant 1"},
+	{"a granted claim stays waiting", engine + "claim.go", "\t\te.setState(cl, claimHeld)\n", "", "invariant 2"},
+	{"an abandoned claim is granted", engine + "claim.go", "cl.state == claimAbandoned;", "k == nil;", "invariant 2"},
+	{"a release overtakes its acquire", engine + "removal.go",
+		"case cl.state == claimSending && cl.request != nil:", "case false:", "invariant 3"},
+	{"a late renewal revives a lease", engine + "validity.go", "case !now.Before(cl.validUntil()):", "case false:", "invariant 4"},
+	{"a lapsed waiter is granted", engine + "claim.go", "lapsed := !now.Before(cl.validUntil())", "lapsed := false", "invariant 4"},
+	{"a lapsed lease is re-entered", engine + "reentry.go", "switch e.checkHold(now, l.hold); {", "switch {", "invariant 4"},
+	{"a claim whose acquire failed is forgotten", engine + "claim.go", "errors.Is(err, ErrUnsent) ||", "err != nil ||", "invariant 5"},
+	{"a failed release is not repeated", engine + "removal.go", "case reply.Err == nil, expires &&", "case true, expires &&", "invariant 5"},
+	{"a waiting claim is not renewed", engine + "claim.go", "e.scheduleRenewal(now, cl)\n\t\te.onWaiting", "e.onWaiting", "invariant 5"},
+	{"a claim in a session is left to expire", engine + "removal.go", ", !e.config.Info.Sessions", ", true", "invariant 5"},
+	{"a watcher never gives up", engine + "attempt.go",
+		"e.waitUntil(k, callWatching, k.GiveUp)", "e.waitUntil(k, callWatching, time.Time{})", "invariant 6"},
+	{"the last attempt outlasts the call's limit", engine + "attempt.go", "earlier(now, k.GiveUp).Add(limit)", "now.Add(limit)", "invariant 6"},
+	{"a re-entry waits on under a lease that is unlocked", engine + "hold.go",
+		"e.leaveParents(now, l)\n\te.emptyGate(now, l)", "e.leaveParents(now, l)", "invariant 6"},
+	{"an idle name stays in the table", engine + "lock.go", "\t\tdelete(e.locks, lk.key)\n", "", "invariant 7"},
+	{"a name in use leaves the table", engine + "claim.go", "\tcl.lock.refs++\n", "", "invariant 7"},
+	{"the store's grant ignores a local lease", engine + "claim.go", "case k.lock.holders.barredLocally(cl.Limit):", "case false:", "invariant 8"},
+	{"a local lease ignores the client's holders", engine + "fallback.go",
+		"case proven && k.lock.holders.admits(k.Limit):", "case proven:", "invariant 8"},
+	{"exclusive re-entries overlap", engine + "reentry.go", "limit != 1 && !g.exclusive", "!g.exclusive", "invariant 8"},
+	{"a hand-off happens while a write may still land", engine + "handoff.go", ", cl.writes > 0:", ":", "invariant 9"},
+	{"a hand-off follows a write", engine + "write.go", "outcome == Changed && cl.queue != nil", "false", "invariant 9"},
+	{"a hand-off ignores the TTL", engine + "handoff.go", " && k.TTL == cl.TTL", "", "invariant 9"},
+	{"a hand-off ignores the value", engine + "handoff.go", "bytes.Equal(k.Value, cl.Value)", "bytes.Equal(nil, nil)", "invariant 9"},
+	{"Close releases the lock of running work", engine + "close.go", "h.running > 0", "h.running < 0", "invariant 10"},
+	{"a removed claim's holder is not told", engine + "validity.go", "\te.lose(now, cl.hold, ErrRemoved)\n", "", "invariant 10"},
+
+	{"a lease is valid for its whole TTL", engine + "validity.go", "cl.applied - cl.applied/10", "cl.applied", "invariant 4"},
+	{"validity counts from a renewal's answer", engine + "validity.go", "from = r.SentAt()", "from = now", "exclusion"},
+	{"Unlock does not look at the clock", engine + "hold.go", "\te.checkHold(now, h)\n\tl.unlocked", "\tl.unlocked", "exclusion"},
+	{"a hand-off repeats the token", engine + "handoff.go", "h.token+1", "h.token|1", "tokens"},
+	{"a later call inherits a place", engine + "handoff.go", " || k.serial > cl.serial", "", "fairness"},
+	{"a backlog starts the fallback", engine + "fallback.go", "!errors.Is(k.failure, ErrOverloaded)", "!errors.Is(k.failure, nil)", "fallback"},
+
+	{"a waiter's renewal counts for its grant", engine + "validity.go",
+		"case r.Claim.Seq != cl.Seq:", "case false:", "TestAWaitersRenewalDoesNotExtendItsGrant"},
+	{"a client loses its place when its leader gives up", engine + "handoff.go",
+		"if cl == nil || cl.NoWait {", "if true {", "TestAClientKeepsItsPlaceWhenOneCallGivesUp"},
+	{"passwords are not redacted", "internal/transport/errors.go",
+		"Redact(err, t.config.Secrets)", "err", "TestAPasswordThatTheStoreQuotesIsHidden"},
+	{"every claim is kept in memory", engine + "removal.go", "\tcl.inAll.unlink()\n", "", "TestAReleasedLockKeepsNoMemory"},
+	{"a hung batch is never overtaken", "internal/transport/lane/flow.go", "case f.strict:", "case true:", "TestAHungRequestHoldsUpNoOther"},
+}
+
+// TestMutants checks that each mutant still fits the code. With -mutate it also checks that each is caught.
+func TestMutants(t *testing.T) {
+	for _, m := range mutants {
+		t.Run(m.bug, func(t *testing.T) {
+			source, err := os.ReadFile(filepath.Join(root, m.file))
+			if n := strings.Count(string(source), m.before); n != 1 {
+				t.Fatalf("%s has %q %d times, not once (%v)", m.file, m.before, n, err)
+			}
+			if *mutateFlag {
+				m.requireCaught(t, strings.Replace(string(source), m.before, m.after, 1))
+			}
+		})
+	}
+}
+
+func (m mutant) requireCaught(t *testing.T, source string) {
+	args, sign := []string{"./internal/engine", "-run", "TestSimulation", "-grants", "500000"}, m.caughtBy+":"
+	if strings.HasPrefix(m.caughtBy, "Test") {
+		args, sign = []string{".", "-run", m.caughtBy}, "FAIL: "+m.caughtBy
+	}
+	test := exec.Command("go", append([]string{"test", "-race=false", "-vet=off", "-overlay", overlay(t, m.file, source)}, args...)...)
+	test.Dir = root
+	if output, err := test.CombinedOutput(); err == nil || !strings.Contains(string(output), sign) {
+		t.Errorf("want a failure with %q, got:\n%s", sign, output)
+	}
+}
+
+// overlay returns the path of a file that makes the go command read source in place of a file's content.
+func overlay(t *testing.T, file, source string) string {
+	original, err := filepath.Abs(filepath.Join(root, file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	changed, path := filepath.Join(dir, "mutant.go"), filepath.Join(dir, "overlay.json")
+	description, _ := json.Marshal(map[string]map[string]string{"Replace": {original: changed}})
+	if err := errors.Join(os.WriteFile(changed, []byte(source), 0o600), os.WriteFile(path, description, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestEachWrittenInvariantHasAMutant(t *testing.T) {
+	doc, err := os.ReadFile(filepath.Join(root, engine, "doc.go"))
+	invariants := regexp.MustCompile(`(?m)^// +\d+\. `).FindAll(doc, -1)
+	if len(invariants) == 0 {
+		t.Fatal("found no invariants: ", err)
+	}
+	for i := range invariants {
+		rule := "invariant " + strconv.Itoa(i+1)
+		if !slices.ContainsFunc(mutants, func(m mutant) bool { return m.caughtBy == rule }) {
+			t.Errorf("no mutant breaks %s", rule)
+		}
+	}
+}

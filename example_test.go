@@ -122,6 +122,23 @@ func ExampleDo_twoStores() {
 	// <nil>
 }
 
+func ExampleClient_Shutdown() {
+	ctx := context.Background()
+	locks, _ := anylock.Open(ctx, "mem://")
+	lease, _ := locks.Lock(ctx, "stock/42")
+	go func() {
+		defer locks.Unlock(ctx, lease)
+		_ = restock(lease.Context())
+	}()
+
+	grace, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	if err := locks.Shutdown(grace); err != nil {
+		log.Print(err)
+	}
+	// Output: restocked
+}
+
 func ExampleDoAll() {
 	ctx := context.Background()
 	locks, _ := anylock.Open(ctx, "mem://")

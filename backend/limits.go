@@ -18,8 +18,12 @@ const (
 	// MaxResult is the most bytes in a result.
 	MaxResult = 64 << 10
 
-	// MinTTL and MaxTTL bound a claim's TTL.
-	MinTTL, MaxTTL = 100 * time.Millisecond, 24 * time.Hour
-	// MinKeep and MaxKeep bound the time for which a result is kept.
-	MinKeep, MaxKeep = 100 * time.Millisecond, 366 * 24 * time.Hour
+	// MinTTL is a claim's shortest TTL.
+	MinTTL = 100 * time.Millisecond
+	// MaxTTL is a claim's longest TTL.
+	MaxTTL = 24 * time.Hour
+	// MinKeep is the shortest time for which a result is kept.
+	MinKeep = 100 * time.Millisecond
+	// MaxKeep is the longest time for which a result is kept.
+	MaxKeep = 366 * 24 * time.Hour
 )

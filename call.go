@@ -20,7 +20,8 @@ type call struct {
 
 // Wake implements engine.Caller.
 func (k *call) Wake() {
-	if k.finished = true; k.done != nil {
+	k.finished = true
+	if k.done != nil {
 		close(k.done)
 	}
 }
@@ -35,11 +36,13 @@ func (c *Client) run(ctx context.Context, k *call, start func(*engine.Engine, ti
 	reserved := false
 	// A goroutine that nothing but Close could interrupt may as well carry its own request.
 	if send := c.engine.Effects.Send; ctx.Done() == nil && len(send) == 1 && send[0] == k.OwnRequest() {
-		if direct, reserved = c.transport.Reserve(send[0]); reserved {
+		direct, reserved = c.transport.Reserve(send[0])
+		if reserved {
 			send[0], c.engine.Effects.Send = nil, send[:0]
 		}
 	}
-	if c.applyLocked(); k.finished {
+	c.applyLocked()
+	if k.finished {
 		c.mu.Unlock()
 		return k.Err
 	}
@@ -88,7 +91,8 @@ func (c *Client) obtain(ctx context.Context, name, key string, o *acquireOptions
 	}
 	lease := c.newLease(ctx)
 	k := &call{Call: engine.Call{Lease: &lease.state, Name: name, Key: key, Options: o.Options, Cancelled: ctx.Err()}}
-	if k.Deadline, _ = ctx.Deadline(); k.TTL == 0 {
+	k.Deadline, _ = ctx.Deadline()
+	if k.TTL == 0 {
 		k.TTL = c.ttl
 	}
 	for l := lease.outer; l != nil; l = l.outer {

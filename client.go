@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -28,10 +29,11 @@ type Client struct {
 	observers    []func(context.Context, Event)
 	logs, events notifier // for what happens on no goroutine of the user's
 
-	draining  chan struct{} // closed when Shutdown or Close begins
-	closing   chan struct{} // closed when Close begins
-	drainOnce sync.Once
-	closeOnce sync.Once
+	draining   chan struct{} // closed when Shutdown or Close begins
+	closing    chan struct{} // closed when Close begins
+	closed     chan struct{} // closed when Close has finished
+	drainOnce  sync.Once
+	closeBegun atomic.Bool
 
 	// mu guards what follows, and all that can change in the client's calls and leases.
 	mu         sync.Mutex
@@ -100,7 +102,7 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 	}
 	c := &Client{
 		conn: conn, info: conn.Info(), ttl: cfg.TTL, timeout: cfg.Timeout, log: cfg.log, observers: cfg.observers,
-		draining: make(chan struct{}), closing: make(chan struct{}),
+		draining: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	c.transport = transport.New(conn, transport.Config{
 		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: newID, OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure,

@@ -210,3 +210,25 @@ func TestALaterCallDoesNotInheritAPlaceAheadOfAFairOne(t *testing.T) {
 		}
 	})
 }
+
+type spanKey struct{}
+
+// A tracedConn passes a Ping only if its context has the caller's value.
+type tracedConn struct{ backend.Conn }
+
+func (tracedConn) Ping(ctx context.Context) error {
+	if ctx.Value(spanKey{}) == nil {
+		return backend.ErrInvalid
+	}
+	return nil
+}
+
+func TestARequestOfOneCallerHasItsContextsValues(t *testing.T) {
+	c, err := anylock.New(backend.Func(func(s backend.Settings) (backend.Conn, error) {
+		conn, err := memory.New().Connect(s)
+		return tracedConn{conn}, err
+	}))
+	is(t, err, nil)
+	defer c.Close()
+	is(t, c.Ping(context.WithValue(t.Context(), spanKey{}, "span")), nil)
+}

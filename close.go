@@ -13,13 +13,29 @@ import (
 
 // Shutdown closes the client without interrupting its holders. It ends every wait with
 // [ErrClosed] and refuses new calls, but leases stay valid, and can be re-entered and unlocked.
-// Once all have been unlocked or lost, and the functions under [Do] and [Client.Once] have
-// returned, it calls [Client.Close]. If ctx ends first it calls Close then, and its error matches
-// ctx's too.
+// Once all have been unlocked, or lost and given their time to stop, and the functions under [Do]
+// and [Client.Once] have returned, it calls [Client.Close]. If ctx ends first it calls Close then,
+// and its error matches ctx's too.
+//
+// It gives [ErrClosed] if a Close elsewhere interrupts the holders meanwhile. If ctx carries one of
+// the client's own leases, it does nothing and gives [ErrDeadlock].
 func (c *Client) Shutdown(ctx context.Context) error {
+	for l := innermost(ctx); l != nil; l = l.outer {
+		if l.client == c && l.Err() == nil {
+			return c.fail("shutdown", l.Name(), ErrDeadlock)
+		}
+	}
+	late := c.closeBegun.Load()
 	c.drainOnce.Do(func() { close(c.draining) })
 	err := c.stepUntil(ctx, c.engine.Drain, c.engine.Drained)
-	return errors.Join(c.fail("shutdown", "", err), c.Close())
+	c.step(func(time.Time) {
+		if err == nil && !late && c.engine.Interrupted() {
+			err = ErrClosed
+		}
+	})
+	err = errors.Join(c.fail("shutdown", "", err), c.Close())
+	<-c.closed
+	return err
 }
 
 // Close ends every wait and every lease's context with [ErrClosed], gives the functions under
@@ -32,12 +48,10 @@ func (c *Client) Shutdown(ctx context.Context) error {
 //
 // Close does not close a store client that was passed to a driver's New. A second Close does nothing.
 func (c *Client) Close() error {
-	var err error
-	c.closeOnce.Do(func() { err = c.close() })
-	return err
-}
-
-func (c *Client) close() error {
+	if c.closeBegun.Swap(true) {
+		return nil
+	}
+	defer close(c.closed)
 	c.drainOnce.Do(func() { close(c.draining) })
 	close(c.closing)
 	working, cancel := context.WithTimeout(context.Background(), c.timeout)
@@ -53,7 +67,8 @@ func (c *Client) close() error {
 	releaseAll := func(now time.Time) { left = c.engine.ReleaseAll(now) }
 	_ = c.stepUntil(releasing, releaseAll, func() bool { return c.engine.Unremoved() == 0 }) // Stop says what remains.
 	c.step(func(now time.Time) {
-		if unreleased = c.engine.Stop(now); c.ticker != nil {
+		unreleased = c.engine.Stop(now)
+		if c.ticker != nil {
 			c.ticker.Stop()
 		}
 	})

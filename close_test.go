@@ -149,3 +149,56 @@ func TestShutdownDoesNotWaitForALostLease(t *testing.T) {
 		takes(t, 0, ttl/4, "Shutdown", func() { is(t, c.Shutdown(t.Context()), nil) })
 	})
 }
+
+func TestShutdownLeavesAnOverdueHolderItsTimeToStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := connect(t, memory.New())
+		lock(t, c, "x", anylock.WithMaxHold(time.Second))
+		takes(t, time.Second+ttl, time.Second+ttl, "Shutdown", func() { is(t, c.Shutdown(t.Context()), nil) })
+	})
+}
+
+func TestShutdownUnderItsOwnLeaseIsADeadlock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := connect(t, memory.New())
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		is(t, anylock.Do(ctx, c, "x", c.Shutdown), anylock.ErrDeadlock)
+		lock(t, c, "x")
+	})
+}
+
+func TestShutdownSaysThatCloseOvertookIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := connect(t, memory.New())
+		lock(t, c, "x")
+		time.AfterFunc(time.Second, func() { c.Close() })
+		is(t, c.Shutdown(t.Context()), anylock.ErrClosed)
+	})
+}
+
+func TestEachOfSeveralShutdownsWaitsForTheClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &link{latency: time.Second}
+		c := connectBy(t, l, memory.New())
+		lease := lock(t, c, "x")
+		time.AfterFunc(time.Second, func() { c.Unlock(t.Context(), lease) })
+		together(3, func(int) {
+			if err := c.Shutdown(t.Context()); err != nil || l.count("Close") != 1 {
+				t.Errorf("Shutdown gave %v after %d closes of the driver", err, l.count("Close"))
+			}
+		})
+	})
+}
+
+func TestASecondCloseDoesNotWaitForTheFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := connect(t, memory.New())
+		go anylock.Do(t.Context(), c, "x", func(ctx context.Context) error {
+			<-ctx.Done()
+			return c.Close()
+		})
+		synctest.Wait()
+		is(t, c.Close(), nil)
+	})
+}

@@ -91,17 +91,19 @@ type job struct {
 	cancel func() // ends the function's context
 }
 
-// finishAll unlocks the leases together, so that a silent store costs one timeout in all.
-// It returns the losses of those that were lost.
+// finishAll unlocks the leases, and returns the losses of those that were lost. On a Client it
+// unlocks them together, so that a silent store costs one timeout in all. Another Locker may
+// not be safe for concurrent use.
 func finishAll(ctx context.Context, l Locker, jobs []job) error {
 	losses := make([]error, len(jobs))
 	for i, j := range slices.Backward(jobs) {
 		j.cancel()
 		losses[i] = j.lease.client.endWork(j.lease)
 	}
+	_, together := l.(*Client)
 	var others sync.WaitGroup
 	for i, j := range slices.Backward(jobs) {
-		if i > 0 {
+		if together && i > 0 {
 			others.Go(func() { losses[i] = j.unlock(ctx, l, losses[i]) })
 		} else {
 			losses[i] = j.unlock(ctx, l, losses[i])

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -77,4 +78,30 @@ func TestAMemoryStoreCanLoseTheLockOfOnce(t *testing.T) {
 		return nil, nil
 	})
 	is(t, err, anylock.ErrUnrecorded)
+}
+
+// A serialLocker is a wrapper that is not safe for concurrent use.
+type serialLocker struct {
+	anylock.Locker
+	busy, overlapped atomic.Bool
+}
+
+func (s *serialLocker) Unlock(ctx context.Context, lease *anylock.Lease) error {
+	if s.busy.Swap(true) {
+		s.overlapped.Store(true)
+	}
+	defer s.busy.Store(false)
+	time.Sleep(time.Millisecond)
+	return s.Locker.Unlock(ctx, lease)
+}
+
+func TestDoAllCallsAnotherLockerOneCallAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := connect(t, memory.New())
+		wrapper := &serialLocker{Locker: c}
+		is(t, anylock.DoAll(t.Context(), wrapper, []string{"a", "b", "c"}, anylock.Check), nil)
+		if wrapper.overlapped.Load() {
+			t.Error("calls of Unlock overlapped")
+		}
+	})
 }

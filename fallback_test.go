@@ -2,6 +2,8 @@ package anylock_test
 
 import (
 	"context"
+	"errors"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -84,5 +86,57 @@ func TestTheStoreIsNotTakenForDownOnOldNews(t *testing.T) {
 		if lock(t, c, "x", anylock.LocalFallback()).Local() {
 			t.Error("the lease is local, though the store answers")
 		}
+	})
+}
+
+func TestOneLostRequestOnASlowLinkStartsNoFallback(t *testing.T) {
+	const latency = 300 * time.Millisecond
+	t.Run("an acquire, with no time for a second", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			l := &link{latency: latency}
+			c := connectBy(t, l, memory.New())
+			l.hangs.Store(1)
+			_, err := c.TryLockTimeout(t.Context(), "a", latency*5/6, anylock.LocalFallback())
+			is(t, err, anylock.ErrUnavailable)
+		})
+	})
+	t.Run("a release that two attempts wait for", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			l := &link{latency: latency}
+			c := connectBy(t, l, memory.New())
+			brief, cancel := context.WithTimeout(t.Context(), latency/10)
+			defer cancel()
+			_, err := c.Lock(brief, "a")
+			is(t, err, context.DeadlineExceeded)
+			l.hangs.Store(1)
+			if lock(t, c, "a", anylock.LocalFallback()).Local() {
+				t.Error("the lease is local")
+			}
+		})
+	})
+}
+
+func TestAKnownOutageIsNotCalledAnOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		blamesTheStore := func(err error) {
+			if !errors.Is(err, anylock.ErrUnavailable) || errors.Is(err, anylock.ErrOverloaded) {
+				t.Errorf("got the error %v", err)
+			}
+		}
+		c, l := connect(t, memory.New(), anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+			if e.Kind == anylock.EventFallback {
+				blamesTheStore(e.Err)
+			}
+		}))
+		l.silent.Store(true)
+		for i := range 30 {
+			_, err := c.TryLock(t.Context(), strconv.Itoa(i))
+			blamesTheStore(err)
+			lock(t, c, "local"+strconv.Itoa(i), anylock.LocalFallback())
+		}
+		together(100, func(int) {
+			_, _, err := c.Once(t.Context(), "a", time.Hour, func(context.Context) ([]byte, error) { return nil, nil }, anylock.WithWait(0))
+			blamesTheStore(err)
+		})
 	})
 }

@@ -58,7 +58,8 @@ func (l *Lease) Context() context.Context {
 		ctx, cancel := context.WithCancelCause(context.WithoutCancel(l.ctx.Context))
 		l.client.mu.Lock()
 		defer l.client.mu.Unlock()
-		if l.ctx.Context, l.cancel = ctx, cancel; l.err != nil {
+		l.ctx.Context, l.cancel = ctx, cancel
+		if l.err != nil {
 			cancel(l.err)
 		}
 	})
@@ -76,7 +77,8 @@ func (l *Lease) Err() error {
 	if c.engine.Check(time.Now(), &l.state) == nil {
 		return nil
 	}
-	if c.applyLocked(); errors.Is(l.err, ErrNotHeld) {
+	c.applyLocked()
+	if errors.Is(l.err, ErrNotHeld) {
 		return c.fail("hold", l.Name(), l.err)
 	}
 	return l.err
@@ -134,7 +136,8 @@ func (h *holder) End() {
 	if l.err == nil && c.observed() {
 		l.length = time.Since(l.state.Since())
 	}
-	if l.err = cause; !errors.Is(cause, ErrNotHeld) { // An ordinary Unlock saves the allocation.
+	l.err = cause
+	if !errors.Is(cause, ErrNotHeld) { // An ordinary Unlock saves the allocation.
 		l.err = c.fail("hold", l.Name(), cause)
 	}
 	if l.cancel != nil {

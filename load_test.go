@@ -250,3 +250,22 @@ func TestCallsThatTimeOutTogetherDoNotEachReachTheStore(t *testing.T) {
 		}
 	})
 }
+
+func TestRequestsThatHangForALongTimeoutLeaveRoomForRenewals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const longTTL = 30 * time.Second
+		c, l := connect(t, memory.New(), anylock.WithDefaultTTL(longTTL), anylock.WithTimeout(longTTL))
+		leases := make([]*anylock.Lease, 5000)
+		for i := range leases {
+			leases[i] = lock(t, c, strconv.Itoa(i))
+		}
+		time.Sleep(longTTL / 5)
+		l.silent.Store(true)
+		time.Sleep(longTTL * 4 / 10)
+		l.silent.Store(false)
+		time.Sleep(longTTL)
+		for _, lease := range leases {
+			is(t, lease.Err(), nil)
+		}
+	})
+}

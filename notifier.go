@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/anylock/anylock/internal/pace"
 )
 
 // A notifier drops what it is given once it has maxBacklog calls waiting and is maxLag behind.
@@ -19,6 +21,7 @@ const (
 type notifier struct {
 	mu      sync.Mutex
 	backlog []notification
+	taken   uint64        // from the backlog, ever
 	idle    chan struct{} // closed when the goroutine ends; nil while there is none
 }
 
@@ -36,12 +39,21 @@ func (n *notifier) post(deliver func()) {
 	}
 	if n.backlog = append(n.backlog, notification{now, deliver}); n.idle == nil {
 		n.idle = make(chan struct{})
-		go func() {
-			for deliver := n.next(); deliver != nil; deliver = n.next() {
-				deliver()
-			}
-		}()
+		go n.run()
 	}
+}
+
+func (n *notifier) run() {
+	finished := false
+	defer func() {
+		if !finished { // The user's code has called runtime.Goexit, as t.Fatal does.
+			go n.run()
+		}
+	}()
+	for deliver := n.next(); deliver != nil; deliver = n.next() {
+		deliver()
+	}
+	finished = true
 }
 
 func (n *notifier) next() (deliver func()) {
@@ -54,18 +66,26 @@ func (n *notifier) next() (deliver func()) {
 	}
 	deliver, n.backlog[0] = n.backlog[0].deliver, notification{}
 	n.backlog = n.backlog[1:]
+	n.taken++
 	return deliver
 }
 
-// flush waits until the backlog has been delivered, or ctx ends.
+// flush waits until the backlog has been delivered, or ctx ends. It gives up on user code that is
+// stuck in one call, since that call may be waiting for flush itself.
 func (n *notifier) flush(ctx context.Context) {
-	n.mu.Lock()
-	idle := n.idle
-	n.mu.Unlock()
-	if idle != nil {
-		select {
-		case <-idle:
-		case <-ctx.Done():
+	const stuckAfter = 250 * time.Millisecond
+	for idle, taken := n.progress(); idle != nil && ctx.Err() == nil; {
+		pace.Sleep(ctx, stuckAfter, idle)
+		before := taken
+		idle, taken = n.progress()
+		if taken == before {
+			return
 		}
 	}
+}
+
+func (n *notifier) progress() (idle <-chan struct{}, taken uint64) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.idle, n.taken
 }

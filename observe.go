@@ -41,7 +41,7 @@ type Event struct {
 // each is called.
 //
 // fn is called from many goroutines, and may call the client. The events of an acquire
-// or an Unlock come on the caller's goroutine, so fn should be quick. The others come in
+// or an Unlock come before that call returns, so fn should be quick. The others come in
 // order on a goroutine of their own, and are dropped once fn is over 1,024 events and 5 s
 // behind. A panic in fn is recovered and logged.
 func WithObserver(fn func(context.Context, Event)) ClientOption {
@@ -74,7 +74,8 @@ func (c *Client) callObserver(ctx context.Context, observer func(context.Context
 }
 
 func (c *Client) onRenewalFailure(err error) {
-	if c.logLater(slog.LevelDebug, "renewal failed", slog.Any("error", err)); c.observed() {
+	c.logLater(slog.LevelDebug, "renewal failed", slog.Any("error", err))
+	if c.observed() {
 		c.events.post(func() { c.observe(context.Background(), Event{Kind: EventRenewalFailed, Err: err}) })
 	}
 }

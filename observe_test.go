@@ -3,6 +3,7 @@ package anylock_test
 import (
 	"context"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -118,6 +119,42 @@ func TestAStuckObserverCostsBoundedMemory(t *testing.T) {
 		close(unblock)
 		if synctest.Wait(); losses.Load() != 1+1024 {
 			t.Errorf("the observer had %d events, want the one that it was stuck on and 1024 more", losses.Load())
+		}
+	})
+}
+
+func TestCloseFromAnObserverDoesNotWaitOutTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, closed := memory.New(), make(chan struct{})
+		var c *anylock.Client
+		c, _ = connect(t, store, anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+			if e.Kind == anylock.EventLost {
+				takes(t, 0, timeout/10, "Close", func() { c.Close() })
+				close(closed)
+			}
+		}))
+		lock(t, c, "x")
+		store.Lose("x")
+		<-closed
+	})
+}
+
+func TestAnObserverThatEndsItsGoroutineGetsTheNextEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memory.New()
+		var losses atomic.Int64
+		c, _ := connect(t, store, anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+			if e.Kind == anylock.EventLost {
+				losses.Add(1)
+				runtime.Goexit()
+			}
+		}))
+		for _, name := range []string{"a", "b"} {
+			lock(t, c, name)
+			store.Lose(name)
+		}
+		if time.Sleep(ttl); losses.Load() != 2 {
+			t.Errorf("the observer heard of %d losses, want 2", losses.Load())
 		}
 	})
 }

@@ -30,7 +30,8 @@ func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn fu
 		return nil, false, c.fail("once", key, err)
 	}
 	// Most duplicates come after the first has finished, and need no lock.
-	if err = o.recallFirst(ctx); o.recorded {
+	err = o.recallFirst(ctx)
+	if o.recorded {
 		return o.result, false, nil
 	}
 	if err != nil && (!errors.Is(err, ErrUnavailable) || ctx.Err() != nil || o.options.Overdue(time.Now())) {

@@ -29,7 +29,8 @@ func newAcquireOptions(opts []Option) *acquireOptions {
 			opt(o)
 		}
 	}
-	if o.Limit = max(o.permits, 1); o.shared {
+	o.Limit = max(o.permits, 1)
+	if o.shared {
 		o.Limit = backend.Unlimited
 	}
 	if o.shared && o.permits != 0 {
@@ -56,7 +57,8 @@ func WithWait(d time.Duration) Option {
 // holder. The lock is released at Unlock, or one TTL later.
 func WithMaxHold(d time.Duration) Option {
 	return func(o *acquireOptions) {
-		if o.MaxHold = d; d <= 0 {
+		o.MaxHold = d
+		if d <= 0 {
 			o.refuse(invalid("the longest hold must be positive, not %v", d))
 		}
 	}
@@ -89,7 +91,8 @@ func Shared() Option {
 // 1 to 1,000,000,000. Permits(1) is a plain exclusive lock.
 func Permits(n int) Option {
 	return func(o *acquireOptions) {
-		if o.permits = n; n < 1 || n > maxPermits {
+		o.permits = n
+		if n < 1 || n > maxPermits {
 			o.refuse(invalid("permits must be from 1 to %d, not %d", maxPermits, n))
 		}
 	}

@@ -42,7 +42,8 @@ func (c *Client) applyLocked() {
 
 	// A timer that is too early does no harm, so most steps leave it alone.
 	if next, ok := c.engine.Next(); ok && (c.tickAt.IsZero() || next.Before(c.tickAt)) {
-		if c.tickAt = next; c.ticker == nil {
+		c.tickAt = next
+		if c.ticker == nil {
 			c.ticker = time.AfterFunc(time.Until(next), c.tick)
 		} else {
 			c.ticker.Reset(time.Until(next))
@@ -69,7 +70,8 @@ type condition struct {
 }
 
 func (c condition) signal() (met bool) {
-	if met = c.holds(); met {
+	met = c.holds()
+	if met {
 		close(c.met)
 	}
 	return met

@@ -38,7 +38,8 @@ func (e *Engine) beginAttempt(now time.Time, k *Call) {
 
 // attempt asks the store once. It ends in a grant, onLocked or onFailure.
 func (e *Engine) attempt(now time.Time, k *Call) {
-	if e.beginAttempt(now, k); k.claim != nil {
+	e.beginAttempt(now, k)
+	if k.claim != nil {
 		e.ask(now, k, Check)
 	} else {
 		e.clearWay(now, k)
@@ -52,7 +53,7 @@ func (e *Engine) clearWay(now time.Time, k *Call) {
 	case k.lock.holders.barredLocally(k.Limit):
 		e.onLocked(now, k)
 	case e.config.Info.Sessions && unremoved > maxUnremoved:
-		e.onFailure(now, k, fmt.Errorf("%w: %d earlier claims are still to be removed", ErrOverloaded, unremoved))
+		e.onFailure(now, k, fmt.Errorf("%w: %d earlier claims are still to be removed", ErrOverloaded, unremoved), time.Time{})
 	case k.lock.pendingRemovals.empty():
 		e.enqueue(now, k)
 	default:
@@ -71,14 +72,15 @@ func (e *Engine) enqueue(now time.Time, k *Call) {
 func (e *Engine) ask(now time.Time, k *Call, kind Kind) {
 	r := e.send(now, kind, k.claim)
 	k.state, k.claim.request = callAsking, r
-	r.Deadline = e.origin.Add(k.timer.at)
+	r.Deadline = e.dueAt(&k.timer)
 	if k.queue == nil || k.queue.followers.empty() { // Otherwise the answer may serve a follower.
 		r.Deadline = earlier(r.Deadline, k.Deadline)
 	}
 }
 
 func (e *Engine) onAttemptTimeout(now time.Time, k *Call) {
-	err := Blame(&k.awaited().Ticket, k.began, now)
+	r := k.awaited()
+	err := Blame(&r.Ticket, k.began, now)
 	k.inLine.unlink()
 	switch cl := k.claim; {
 	case cl == nil:
@@ -87,20 +89,24 @@ func (e *Engine) onAttemptTimeout(now time.Time, k *Call) {
 	default: // A waiting claim keeps its place.
 		e.dropRequest(cl)
 	}
-	e.onFailure(now, k, err)
+	e.onFailure(now, k, err, r.SentAt())
 }
 
-// onFailure ends an attempt that the store did not answer, or refused.
-func (e *Engine) onFailure(now time.Time, k *Call, err error) {
+// onFailure ends an attempt that the store did not answer, or refused. sent is when the request
+// that failed was sent, if it was.
+func (e *Engine) onFailure(now time.Time, k *Call, err error, sent time.Time) {
 	if !errors.Is(err, backend.ErrUnavailable) {
 		e.fail(now, k, err)
 		return
+	}
+	if k.hurried {
+		err = InOutage(err)
 	}
 	k.failure = err
 	k.failures++
 	e.Effects.Notices = append(e.Effects.Notices, Notice{Kind: AttemptFailed, Name: k.Name, Err: err})
 	if k.Fallback {
-		e.considerFallback(now, k)
+		e.considerFallback(now, k, sent)
 		return
 	}
 	e.tellFollowers(k.queue, err)

@@ -131,6 +131,7 @@ func (k *Call) OwnRequest() *Request {
 }
 
 // awaited returns the request that holds up the call's attempt, or nil if it is not in one.
+// A call in an attempt always has one, by invariant 6.
 func (k *Call) awaited() *Request {
 	switch k.state {
 	case callAsking:
@@ -162,7 +163,8 @@ func (k *Call) onTimer(e *Engine, now time.Time) {
 
 // waitUntil puts a call in a state that its timer ends at the given time, unless that is zero.
 func (e *Engine) waitUntil(k *Call, state callState, at time.Time) {
-	if k.state = state; at.IsZero() {
+	k.state = state
+	if at.IsZero() {
 		e.stopTimer(&k.timer)
 	} else {
 		e.setTimer(&k.timer, at)
@@ -193,7 +195,8 @@ func (e *Engine) fail(now time.Time, k *Call, err error) {
 		e.passLead(now, q)
 	}
 
-	switch k.Err = err; {
+	k.Err = err
+	switch {
 	case cl == nil, cl.state == claimGone, errors.Is(err, backend.ErrUnavailable), errors.Is(err, ErrClosed):
 		e.finish(k, err)
 	case errors.Is(err, ErrLocked):

@@ -20,7 +20,7 @@ type claim struct {
 	state  claimState
 	local  bool // LocalFallback granted it, and the store knows nothing of it
 	lock   *lock
-	serial uint64 // of its making, and later of its joining the lock's pendingRemovals
+	serial uint64 // of its making
 	timer  timer  // for its next renewal, or its removal
 	inAll  node[claim]
 
@@ -40,8 +40,9 @@ type claim struct {
 
 	// Once it is of no more use:
 	inPending       node[claim] // in the lock's pendingRemovals
+	pendingSerial   uint64      // of its joining them
 	removalFailures int32
-	refused         bool // its Acquire was
+	refused         bool // the store refused its Acquire
 }
 
 type claimState uint8
@@ -70,7 +71,8 @@ func (e *Engine) newClaim(now time.Time, k *Call, state claimState) *claim {
 
 func (e *Engine) setState(cl *claim, state claimState) {
 	e.claimsIn[cl.state]--
-	if cl.state = state; state != claimGone {
+	cl.state = state
+	if state != claimGone {
 		e.claimsIn[state]++
 	}
 }
@@ -106,33 +108,33 @@ func (e *Engine) onAcquireReply(now time.Time, cl *claim, sent time.Time, reply 
 		e.onLocked(now, k)
 	case absent:
 		e.forget(now, cl)
-		e.onFailure(now, k, err)
+		e.onFailure(now, k, err, sent)
 	case err != nil:
 		e.retire(now, cl)
-		e.onFailure(now, k, err)
+		e.onFailure(now, k, err, sent)
 	default:
-		e.onQueued(now, cl, s)
+		e.onQueued(now, cl, sent, s)
 	}
 }
 
 // onQueued takes the store's first word on a claim that it has queued or granted.
-func (e *Engine) onQueued(now time.Time, cl *claim, s backend.Standing) {
+func (e *Engine) onQueued(now time.Time, cl *claim, sent time.Time, s backend.Standing) {
 	k := cl.call
 	if !s.From.IsZero() {
 		cl.from = s.From
 	}
 	if !now.Before(cl.validUntil()) {
 		e.retire(now, cl)
-		e.onFailure(now, k, fmt.Errorf("%w: its answer took most of the TTL of %v", backend.ErrUnavailable, cl.applied))
+		e.onFailure(now, k, fmt.Errorf("%w: its answer took most of the TTL of %v", backend.ErrUnavailable, cl.applied), sent)
 		return
 	}
 	e.setState(cl, claimWaiting)
 	e.settle(now, k, s)
 }
 
-func (e *Engine) onCheckReply(now time.Time, cl *claim, reply Reply) {
+func (e *Engine) onCheckReply(now time.Time, cl *claim, sent time.Time, reply Reply) {
 	if reply.Err != nil { // The claim keeps its place.
-		e.onFailure(now, cl.call, reply.Err)
+		e.onFailure(now, cl.call, reply.Err, sent)
 	} else {
 		e.onStanding(now, cl, reply.Standing)
 	}
@@ -205,7 +207,8 @@ func (e *Engine) win(now time.Time, k *Call, cl *claim) {
 // requeue replaces a waiting claim that has lapsed or is no longer in the store.
 func (e *Engine) requeue(now time.Time, cl *claim) {
 	k := cl.call
-	if e.retire(now, cl); k.state != callAsking {
+	e.retire(now, cl)
+	if k.state != callAsking {
 		e.beginAttempt(now, k)
 	}
 	e.clearWay(now, k)

@@ -35,11 +35,12 @@ func (e *Engine) failCalls(now time.Time, states ...callState) {
 }
 
 // Drained says whether there is nothing left for Drain to wait for.
-func (e *Engine) Drained() bool { return e.phase >= closing || e.validHolds == 0 && e.running == 0 }
+func (e *Engine) Drained() bool { return e.phase >= closing || e.occupied == 0 && e.running == 0 }
 
 // Close ends all acquires and leases with ErrClosed. ReleaseAll and Stop follow it.
 func (e *Engine) Close(now time.Time) {
 	e.Drain(now)
+	e.interrupted = !e.Drained()
 	e.phase = closing
 	for _, cl := range slices.Collect(e.claims.all()) {
 		if h := cl.hold; h != nil {
@@ -51,6 +52,9 @@ func (e *Engine) Close(now time.Time) {
 		}
 	}
 }
+
+// Interrupted says whether Close came while there was something for Drain to wait for.
+func (e *Engine) Interrupted() bool { return e.interrupted }
 
 // BeginWork notes that a function starts under a lease, unless the client is closed.
 func (e *Engine) BeginWork(l *Lease) bool {
@@ -118,7 +122,7 @@ func (e *Engine) leaveToExpire(now time.Time, cl *claim) {
 func (e *Engine) Stop(now time.Time) error {
 	for cl := e.claims.first(); cl != nil; cl = e.claims.first() {
 		err := ErrNoAnswer
-		if cl.request.Queued() {
+		if cl.request.Queued() { // Since ReleaseAll, no claim has waited for a timer.
 			err = ErrUnsent
 		}
 		if k := cl.call; k != nil && k.Err == nil {

@@ -37,10 +37,11 @@ type Engine struct {
 	claims list[claim]      // all that are not gone
 	timers timerHeap
 
-	claimsIn   [claimGone]int // the number of claims in each state
-	validHolds int            // holds that are neither unlocked nor lost
-	running    int            // functions between BeginWork and EndWork
+	claimsIn [claimGone]int // the number of claims in each state
+	occupied int            // holds whose holders may still be at work
+	running  int            // functions between BeginWork and EndWork
 
+	interrupted    bool  // see Interrupted
 	renewalFailure error // of the last renewal, to explain a lapse
 	closeFailure   error // of a removal that was given up because the client is closing
 }

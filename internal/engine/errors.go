@@ -33,6 +33,7 @@ var (
 	// ErrNoAnswer is the result of a request that the store left unanswered.
 	ErrNoAnswer = fmt.Errorf("%w: no answer in time", backend.ErrUnavailable)
 
+	errDown     = fmt.Errorf("%w: it has not answered earlier requests", backend.ErrUnavailable)
 	errSentLate = fmt.Errorf("%w: earlier requests to the store used up most of this one's time", ErrOverloaded)
 )
 

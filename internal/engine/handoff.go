@@ -33,14 +33,16 @@ func (e *Engine) joinQueue(now time.Time, k *Call) {
 	if k.Fallback {
 		q = &k.lock.fallbackQueue
 	}
-	if k.queue = q; q.leader == nil && q.claim == nil {
+	k.queue = q
+	if q.leader == nil && q.claim == nil {
 		q.leader = k
 		e.attempt(now, k)
 		return
 	}
 	k.serial = e.nextSerial()
 	q.followers.push(&k.inLine, k)
-	if e.waitUntil(k, callFollowing, k.GiveUp); k.Overdue(now) {
+	e.waitUntil(k, callFollowing, k.GiveUp)
+	if k.Overdue(now) {
 		e.onFollowerOverdue(now, k)
 	}
 }
@@ -54,7 +56,7 @@ func (e *Engine) onFollowerOverdue(now time.Time, k *Call) {
 	case now.Before(end):
 		q.overdue = append(q.overdue, k)
 		e.waitUntil(k, callFollowing, end)
-	case q.leader.awaited() != nil:
+	case q.leader.awaited() != nil && !e.config.Down(now):
 		e.finish(k, Blame(&q.leader.awaited().Ticket, k.GiveUp, now))
 	default:
 		e.finish(k, ErrNoAnswer)
@@ -131,7 +133,8 @@ func (e *Engine) transferClaim(now time.Time, q *localQueue, cl *claim) bool {
 	detach(cl)
 	attach(k, cl)
 	k.inLine.unlink()
-	switch q.leader = k; {
+	q.leader = k
+	switch {
 	case cl.request == nil:
 		e.attempt(now, k)
 	case cl.request.Kind == Watch:

@@ -15,6 +15,9 @@ type hold struct {
 	lost    error    // why it ended before they were, if it did
 	running int32    // functions under it, between BeginWork and EndWork
 	bound   *bound   // nil without MaxHold
+	// occupied is set until the hold is unlocked, or its claim is given up. A holder that has lost
+	// its lease may thus still be using its time to stop.
+	occupied bool
 }
 
 // A bound limits the length of a hold.
@@ -66,9 +69,9 @@ func (l *Lease) Ended() (unlocked bool, cause error) { return l.unlocked, l.err 
 
 // grant gives k a new hold on a claim.
 func (e *Engine) grant(now time.Time, k *Call, cl *claim, token int64) {
-	h := &hold{claim: cl, name: k.Name, token: token}
+	h := &hold{claim: cl, name: k.Name, token: token, occupied: true}
 	cl.hold = h
-	e.validHolds++
+	e.occupied++
 	if k.MaxHold > 0 {
 		h.bound = &bound{length: k.MaxHold, endsAt: now.Add(k.MaxHold), timer: timer{owner: h}}
 		e.setTimer(&h.bound.timer, h.bound.endsAt)
@@ -123,12 +126,20 @@ func (e *Engine) lose(now time.Time, h *hold, cause error) {
 
 // invalidate notes that a hold is lost, and says whether that is news.
 func (e *Engine) invalidate(h *hold, cause error) bool {
-	if e.stopBound(h); h.lost != nil {
+	e.stopBound(h)
+	if h.lost != nil {
 		return false
 	}
 	h.lost = cause
-	e.validHolds--
 	return true
+}
+
+// vacate notes that Drain need no longer wait for a claim's holder.
+func (e *Engine) vacate(cl *claim) {
+	if h := cl.hold; h != nil && h.occupied {
+		h.occupied = false
+		e.occupied--
+	}
 }
 
 func (e *Engine) stopBound(h *hold) {
@@ -147,7 +158,8 @@ func (e *Engine) end(l *Lease, cause error) {
 // Unlock ends k.Lease, and releases the lock if that was its hold's last lease.
 func (e *Engine) Unlock(now time.Time, k *Call) {
 	l, h := k.Lease, k.Lease.hold
-	switch e.register(k); {
+	e.register(k)
+	switch {
 	case e.phase >= closing:
 		e.finish(k, ErrClosed)
 		return
@@ -159,7 +171,8 @@ func (e *Engine) Unlock(now time.Time, k *Call) {
 	l.unlocked = true
 	e.end(l, ErrNotHeld)
 	i := slices.Index(h.leases, l)
-	if h.leases = slices.Delete(h.leases, i, i+1); len(h.leases) > 0 {
+	h.leases = slices.Delete(h.leases, i, i+1)
+	if len(h.leases) > 0 {
 		e.finish(k, h.lost)
 	} else {
 		e.release(now, k, h)
@@ -172,19 +185,19 @@ func (e *Engine) Unlock(now time.Time, k *Call) {
 func (e *Engine) release(now time.Time, k *Call, h *hold) {
 	cl := h.claim
 	e.stopBound(h)
-	if cl.hold = nil; h.lost == nil {
-		e.validHolds--
-		if e.handOff(now, h) {
-			e.finish(k, nil)
-			return
-		}
+	e.vacate(cl)
+	cl.hold = nil
+	if h.lost == nil && e.handOff(now, h) {
+		e.finish(k, nil)
+		return
 	}
 	if cl.state == claimHeld {
 		e.retire(now, cl)
 	} else {
 		e.expedite(now, cl)
 	}
-	if k.Err, k.began = h.lost, now; cl.state == claimGone {
+	k.Err, k.began = h.lost, now
+	if cl.state == claimGone {
 		e.finish(k, k.Err)
 		return
 	}

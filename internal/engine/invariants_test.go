@@ -18,19 +18,19 @@ func require(ok bool, rule string) {
 // The simulator checks the others, as they are about requests and the store.
 func (e *Engine) checkInvariants() {
 	var claimsIn [claimGone]int
-	validHolds, refs, timers := 0, 0, 0
+	occupied, refs, timers := 0, 0, 0
 	for cl := range e.claims.all() {
 		require(cl.state != claimGone, "invariant 2: a claim that is gone is still listed")
 		e.checkClaim(cl)
 		claimsIn[cl.state]++
 		refs++
 		if h := cl.hold; h != nil && h.lost == nil {
-			validHolds++
 			checkGates(h)
 		}
+		occupied += count(cl.hold != nil && cl.hold.occupied)
 		timers += count(cl.timer.isSet()) + count(cl.hold != nil && cl.hold.bound != nil && cl.hold.bound.timer.isSet())
 	}
-	require(claimsIn == e.claimsIn && validHolds == e.validHolds, "invariant 2: the counts of claims or holds are wrong")
+	require(claimsIn == e.claimsIn && occupied == e.occupied, "invariant 2: the counts of claims or holds are wrong")
 	for k := range e.calls.all() {
 		e.checkCall(k)
 		refs += count(k.lock != nil)
@@ -100,7 +100,7 @@ func (e *Engine) checkCall(k *Call) {
 		waits = k.inLine.list == &k.queue.followers
 	case callClearing:
 		oldest := k.lock.pendingRemovals.first()
-		waits = timed && k.inLine.list == &k.lock.clearing && oldest != nil && oldest.serial < k.serial && oldest.request != nil
+		waits = timed && k.inLine.list == &k.lock.clearing && oldest != nil && oldest.pendingSerial < k.serial && oldest.request != nil
 	case callAsking:
 		waits = timed && cl != nil && (cl.awaits(Acquire) || cl.awaits(Check))
 	case callWatching:

@@ -12,7 +12,8 @@ type lock struct {
 
 	// pendingRemovals are the claims that a new one would find in its way, oldest first.
 	pendingRemovals list[claim]
-	// expedited is set if each of them is being removed as fast as it can be.
+	// expedited is set if each of them is being removed as fast as it can be. It saves each of many
+	// calls from going through them all.
 	expedited bool
 	// clearing are the calls that wait for some of them, in order of arrival.
 	clearing list[Call]
@@ -31,7 +32,8 @@ func (e *Engine) useLock(key string) *lock {
 
 // dropLock gives up a reference, so that an idle name costs no memory.
 func (e *Engine) dropLock(lk *lock) {
-	if lk.refs--; lk.refs == 0 {
+	lk.refs--
+	if lk.refs == 0 {
 		delete(e.locks, lk.key)
 	}
 }

@@ -22,7 +22,8 @@ func (e *Engine) reenter(now time.Time, k *Call) bool {
 	permit := k.Limit > 1 && k.Limit < backend.Unlimited
 	for ; len(k.Under) > 0; k.Under = k.Under[1:] {
 		l := k.Under[0]
-		switch e.checkHold(now, l.hold); {
+		e.checkHold(now, l.hold)
+		switch {
 		case l.unlocked:
 			continue
 		case l.hold.lost != nil:

@@ -31,8 +31,9 @@ func (e *Engine) retire(now time.Time, cl *claim) { e.retireAt(now, cl, now) }
 func (e *Engine) retireAt(now time.Time, cl *claim, removeAt time.Time) {
 	detach(cl)
 	e.stopRenewing(cl)
-	// The next call need not wait for a release that Unlock is waiting for, unless it follows
-	// in the same local queue, and so is sure to find the claim in its way.
+	// A later call on the name waits for the claim's removal, so as not to find it in its way. The
+	// exception is a claim that has been unlocked and has no local queue. It is no more in the way
+	// than another client's would be, unless its release fails.
 	inTheWay := cl.state != claimHeld || cl.hold != nil || cl.queue != nil
 	if cl.state == claimHeld {
 		cl.lock.holders.add(cl, -1)
@@ -50,7 +51,8 @@ func (e *Engine) retireAt(now time.Time, cl *claim, removeAt time.Time) {
 	default:
 		e.dropRequest(cl)
 		e.setState(cl, claimRemoving)
-		if e.sendRelease(now, cl); inTheWay {
+		e.sendRelease(now, cl)
+		if inTheWay {
 			e.markPending(cl)
 		}
 	}
@@ -63,9 +65,11 @@ func (e *Engine) retireAt(now time.Time, cl *claim, removeAt time.Time) {
 
 // markPending makes later calls on the claim's name wait for its removal.
 func (e *Engine) markPending(cl *claim) {
-	cl.lock.expedited = false
+	if cl.state == claimRemoving && (cl.request == nil || cl.request.Background) {
+		cl.lock.expedited = false
+	}
 	if cl.inPending.list == nil {
-		cl.serial = e.nextSerial()
+		cl.pendingSerial = e.nextSerial()
 		cl.lock.pendingRemovals.push(&cl.inPending, cl)
 	}
 }
@@ -92,6 +96,7 @@ func (e *Engine) expedite(now time.Time, cl *claim) {
 }
 
 func (e *Engine) sendRelease(now time.Time, cl *claim) {
+	e.vacate(cl)
 	cl.request = e.send(now, Release, cl)
 	if expiry, expires := e.expiry(cl); expires && expiry.After(now) {
 		e.setTimer(&cl.timer, expiry)
@@ -117,7 +122,7 @@ func (e *Engine) onRemovalTimer(now time.Time, cl *claim) {
 	}
 }
 
-func (e *Engine) onReleaseReply(now time.Time, cl *claim, reply Reply) {
+func (e *Engine) onReleaseReply(now time.Time, cl *claim, sent time.Time, reply Reply) {
 	if k := cl.call; k != nil && k.state == callReleasing {
 		e.onUnlockReply(now, k, reply)
 	} else if k != nil {
@@ -136,22 +141,27 @@ func (e *Engine) onReleaseReply(now time.Time, cl *claim, reply Reply) {
 		e.forget(now, cl)
 	case e.phase == releasing:
 		e.sendRelease(now, cl)
-	case refused:
-		e.retryRemoval(now, cl, reply.Err, min(firstRefusalPause<<min(cl.removalFailures-1, 10), lastRefusalPause))
 	default:
-		e.retryRemoval(now, cl, reply.Err, e.config.Backoff(int(cl.removalFailures)))
+		e.setTimer(&cl.timer, now.Add(e.removalPause(int(cl.removalFailures), refused)))
+		e.markPending(cl)
+		e.failClearingCalls(now, cl, reply.Err, sent)
 	}
 }
 
-// retryRemoval puts off a removal that has failed, and fails the attempts that waited for it.
-func (e *Engine) retryRemoval(now time.Time, cl *claim, err error, pause time.Duration) {
-	e.setTimer(&cl.timer, now.Add(pause))
-	e.markPending(cl)
+func (e *Engine) removalPause(failures int, refused bool) time.Duration {
+	if refused {
+		return min(firstRefusalPause<<min(failures-1, 10), lastRefusalPause)
+	}
+	return e.config.Backoff(failures)
+}
+
+// failClearingCalls fails the attempts that waited for a removal which has failed.
+func (e *Engine) failClearingCalls(now time.Time, cl *claim, err error, sent time.Time) {
 	waiting := slices.Collect(cl.lock.clearing.all())
-	waiting = slices.DeleteFunc(waiting, func(k *Call) bool { return k.serial < cl.serial })
+	waiting = slices.DeleteFunc(waiting, func(k *Call) bool { return k.serial < cl.pendingSerial })
 	for _, k := range waiting {
 		k.inLine.unlink()
-		e.onFailure(now, k, err)
+		e.onFailure(now, k, err, sent)
 	}
 }
 
@@ -161,6 +171,7 @@ func (e *Engine) forget(now time.Time, cl *claim) {
 		e.finish(k, k.Err)
 	}
 	detach(cl)
+	e.vacate(cl)
 	e.stopTimer(&cl.timer)
 	e.setState(cl, claimGone)
 	cl.request = nil
@@ -169,7 +180,7 @@ func (e *Engine) forget(now time.Time, cl *claim) {
 
 	lk := cl.lock
 	for k := lk.clearing.first(); k != nil; k = lk.clearing.first() {
-		if oldest := lk.pendingRemovals.first(); oldest != nil && oldest.serial < k.serial {
+		if oldest := lk.pendingRemovals.first(); oldest != nil && oldest.pendingSerial < k.serial {
 			break
 		}
 		k.inLine.unlink()

@@ -62,11 +62,11 @@ func (e *Engine) OnReply(now time.Time, r *Request, reply Reply) {
 	case Acquire:
 		e.onAcquireReply(now, cl, r.SentAt(), reply)
 	case Check:
-		e.onCheckReply(now, cl, reply)
+		e.onCheckReply(now, cl, r.SentAt(), reply)
 	case Watch:
 		e.onWatchReply(now, cl, reply)
 	case Release:
-		e.onReleaseReply(now, cl, reply)
+		e.onReleaseReply(now, cl, r.SentAt(), reply)
 	}
 }
 
@@ -92,6 +92,15 @@ func Blame(r *lane.Ticket, since, now time.Time) error {
 		return errSentLate
 	}
 	return ErrNoAnswer
+}
+
+// InOutage moves the blame for a backlog to a store that is known to be down, since it is that
+// store's hung requests which the others have waited behind.
+func InOutage(err error) error {
+	if errors.Is(err, ErrOverloaded) {
+		return errDown
+	}
+	return err
 }
 
 // Backlogged is Blame for a caller that gives up of its own accord. It returns nil unless the

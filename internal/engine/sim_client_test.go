@@ -15,7 +15,7 @@ type simClient struct {
 	engine *Engine
 	drift  int64 // of its clock, in thousandths
 
-	dead                               bool
+	dead, hasLost                      bool
 	pausedUntil, backlogUntil          time.Duration
 	outageFrom, outageUntil, tickerSet time.Duration // tickerSet is -1 unless a tick is on the agenda
 
@@ -131,7 +131,8 @@ func (c *simClient) apply() {
 		return
 	}
 	delay := at - c.elapsed
-	if c.tickerSet = at; c.lateTimers && c.chance(0.05) {
+	c.tickerSet = at
+	if c.lateTimers && c.chance(0.05) {
 		delay += c.upTo(pick(c.sim, time.Millisecond, time.Second))
 	}
 	c.stepAfter(delay, "tick", func(now time.Time) {

@@ -99,12 +99,15 @@ func (c *simClient) carry(execute func() Reply, answer func(delay time.Duration,
 		failure, failsAfter = errReset, c.upTo(c.latency)+time.Millisecond
 	case c.inOutage(), faulty && c.chance(c.lost):
 		failure = ErrNoAnswer
+	case c.oneLoss && !c.hasLost && c.chance(0.05):
+		failure, c.hasLost = ErrNoAnswer, true
 	case faulty && c.chance(c.late):
 		there = c.upTo(simTimeout / 2)
 	}
 	if failure != nil {
 		answer(failsAfter, Reply{Err: failure})
-		if arrives = c.chance(0.5); arrives {
+		arrives = c.chance(0.5)
+		if arrives {
 			c.after(pick(c.sim, there, there, c.upTo(simTimeout+simTimeout/2)), func() { execute() })
 		}
 		return arrives

@@ -50,7 +50,8 @@ func TestSimulation(t *testing.T) {
 	}
 	workers.Wait()
 	for i, n := range total {
-		if t.Logf("%d %s", n, tallyNames[i]); n == 0 && !t.Failed() {
+		t.Logf("%d %s", n, tallyNames[i])
+		if n == 0 && !t.Failed() {
 			t.Errorf("%d runs had no %s, so they prove little", runs.Load(), tallyNames[i])
 		}
 	}
@@ -123,6 +124,7 @@ type scenario struct {
 	lost, reset, late, denied float64
 	outages, backlogs, pauses bool
 	lateTimers, force, closes bool
+	oneLoss                   bool // each client loses one request, which must start no fallback
 }
 
 func (s *sim) chance(p float64) bool { return p > 0 && s.Float64() < p }
@@ -133,7 +135,7 @@ func pick[T any](s *sim, choices ...T) T { return choices[s.IntN(len(choices))] 
 
 func (s *sim) newScenario() scenario {
 	sometimes := func() float64 { return pick(s, 0, 0, 0.002, 0.05) }
-	return scenario{
+	sc := scenario{
 		names:   []string{"a", "b", "c"}[:1+s.IntN(3)],
 		latency: pick(s, 0, time.Millisecond, 5*time.Millisecond, 40*time.Millisecond),
 		work:    pick(s, time.Millisecond, 5*time.Millisecond, 100*time.Millisecond),
@@ -144,6 +146,11 @@ func (s *sim) newScenario() scenario {
 		outages: s.chance(0.4), backlogs: s.chance(0.4), pauses: s.chance(0.4),
 		lateTimers: s.chance(0.4), force: s.chance(0.3), closes: s.chance(0.3),
 	}
+	if s.chance(0.15) {
+		sc.oneLoss, sc.lost, sc.reset, sc.late, sc.outages, sc.pauses = true, 0, 0, 0, false, false
+		sc.latency, sc.plain = pick(s, sc.latency, simTimeout/3), 0
+	}
+	return sc
 }
 
 // storeCanFail says whether a client may have reason to think that the store does not answer.

@@ -19,12 +19,15 @@ type timer struct {
 
 func (t *timer) isSet() bool { return t.place != 0 }
 
+// dueAt returns the time for which a timer was last set.
+func (e *Engine) dueAt(t *timer) time.Time { return e.origin.Add(t.at) }
+
 // Next returns when Tick is next due, if it is.
 func (e *Engine) Next() (time.Time, bool) {
 	if len(e.timers) == 0 {
 		return time.Time{}, false
 	}
-	return e.origin.Add(e.timers[0].at), true
+	return e.dueAt(e.timers[0]), true
 }
 
 // Tick handles timers that are due. It may leave some, and Next then says so. A Tick that
@@ -41,7 +44,8 @@ func (e *Engine) Tick(now time.Time) {
 }
 
 func (e *Engine) setTimer(t *timer, at time.Time) {
-	if t.at = at.Sub(e.origin); t.isSet() {
+	t.at = at.Sub(e.origin)
+	if t.isSet() {
 		heap.Fix(&e.timers, t.place-1)
 	} else {
 		heap.Push(&e.timers, t)

@@ -70,7 +70,8 @@ func (e *Engine) onRenewReply(now time.Time, r *Request, reply Reply) {
 	if from.IsZero() {
 		from = r.SentAt()
 	}
-	switch e.renewalFailure = reply.Err; {
+	e.renewalFailure = reply.Err
+	switch {
 	case reply.Err != nil, cl.state != claimWaiting && cl.state != claimHeld:
 	case r.Claim.Seq != cl.Seq: // An answer about the claim's wait says nothing of its grant.
 	case !now.Before(cl.validUntil()):
@@ -79,7 +80,8 @@ func (e *Engine) onRenewReply(now time.Time, r *Request, reply Reply) {
 		e.onRemoved(now, cl)
 	case from.After(cl.from):
 		cl.from = from
-		if e.scheduleRenewal(now, cl); cl.renewal != nil {
+		e.scheduleRenewal(now, cl)
+		if cl.renewal != nil {
 			cl.renewal.Withdraw()
 			cl.renewal = nil
 		}

@@ -37,7 +37,8 @@ func (e *Engine) BeginWrite(l *Lease) (backend.Claim, error) {
 // EndWrite follows each BeginWrite that succeeded.
 func (e *Engine) EndWrite(now time.Time, l *Lease, outcome WriteOutcome) {
 	cl := l.hold.claim
-	switch cl.writes--; {
+	cl.writes--
+	switch {
 	case outcome == Refused && cl.state == claimHeld:
 		e.onRemoved(now, cl)
 	case outcome == Changed && cl.queue != nil:

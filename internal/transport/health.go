@@ -48,7 +48,8 @@ func (h *health) noteSent() {
 func (h *health) noteEnded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.inFlight--; h.inFlight == 0 && !h.failed {
+	h.inFlight--
+	if h.inFlight == 0 && !h.failed {
 		h.silentSince = time.Time{}
 	}
 }
@@ -94,7 +95,8 @@ func (h *health) suspectLocked() {
 		return
 	}
 	wait := h.silentSince.Add(h.timeout / 4).Sub(now)
-	if h.watching = true; h.timer == nil {
+	h.watching = true
+	if h.timer == nil {
 		h.timer = time.AfterFunc(wait, h.onTimer)
 	} else {
 		h.timer.Reset(wait)
@@ -110,11 +112,13 @@ func (h *health) onTimer() {
 		if answered {
 			h.noteAnswer()
 		}
-		if h.mu.Lock(); !answered && h.silentSince.Equal(since) {
+		h.mu.Lock()
+		if !answered && h.silentSince.Equal(since) {
 			h.markDownLocked(time.Now())
 		}
 	}
-	if h.watching = false; !h.silentSince.IsZero() {
+	h.watching = false
+	if !h.silentSince.IsZero() {
 		h.suspectLocked()
 	}
 }

@@ -32,7 +32,8 @@ func newHealth(t *testing.T, probe func(context.Context) error) (*health, *atomi
 func wantDownAfter(t *testing.T, h *health, d time.Duration, want bool) {
 	t.Helper()
 	time.Sleep(d)
-	if synctest.Wait(); h.down(time.Now()) != want {
+	synctest.Wait()
+	if h.down(time.Now()) != want {
 		t.Fatalf("down is %t, want %t", !want, want)
 	}
 }
@@ -83,7 +84,8 @@ func TestTheVerdictLastsOnlyWhileFailuresConfirmIt(t *testing.T) {
 			wantDownAfter(t, h, timeout, true)
 		}
 		h.noteEnded()
-		if wantDownAfter(t, h, timeout, false); probes.Load() != 1 {
+		wantDownAfter(t, h, timeout, false)
+		if probes.Load() != 1 {
 			t.Errorf("%d probes were sent, want 1", probes.Load())
 		}
 	})
@@ -97,7 +99,8 @@ func TestAStoreThatAnswersIsNotProbed(t *testing.T) {
 			h.noteResult(nil)
 		}
 		h.noteEnded()
-		if time.Sleep(time.Hour); probes.Load() != 0 {
+		time.Sleep(time.Hour)
+		if probes.Load() != 0 {
 			t.Errorf("%d probes were sent", probes.Load())
 		}
 	})

@@ -19,13 +19,14 @@ const (
 // A single is one call of a driver's method that is not batched.
 type single struct {
 	lane.Ticket
-	do   func(context.Context) error
-	done chan error
+	caller context.Context // for its values
+	do     func(context.Context) error
+	done   chan error
 }
 
 func (t *Transport) newSingleLane(window int) *lane.Lane[*single] {
 	return lane.New(t.ctx, lane.Config[*single]{
-		Size: 1, MinWindow: minSingles, MaxWindow: window,
+		Size: 1, MinWindow: minSingles, MaxWindow: window, Timeout: t.config.Timeout,
 		Send: t.sendSingle,
 		Drop: func(s *single) { s.done <- engine.ErrUnsent },
 	})
@@ -34,10 +35,11 @@ func (t *Transport) newSingleLane(window int) *lane.Lane[*single] {
 func (t *Transport) sendSingle(batch []*single) (served bool) {
 	s := batch[0]
 	// The request outlives a caller that leaves, or its failure would count against the store.
-	ctx, cancel := context.WithTimeout(t.ctx, t.config.Timeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.caller), t.config.Timeout)
 	defer cancel()
+	defer context.AfterFunc(t.ctx, cancel)()
 	t.health.noteSent()
-	err := ctx.Err()
+	err := t.ctx.Err()
 	if err == nil {
 		err = s.do(ctx)
 	}
@@ -50,9 +52,13 @@ func (t *Transport) sendSingle(batch []*single) (served bool) {
 
 // Read calls do, which is to call the driver once, and waits for it for at most limit. It returns
 // as soon as ctx ends or abort is closed, which not every store's client does, so do may still be
-// running when Read has returned an error.
+// running when Read has returned an error. limit is below the timeout only in a known outage.
 func (t *Transport) Read(ctx context.Context, abort <-chan struct{}, limit time.Duration, do func(context.Context) error) error {
-	return t.await(ctx, abort, t.reads, limit, do)
+	err := t.await(ctx, abort, t.reads, limit, do)
+	if limit < t.config.Timeout && ctx.Err() == nil {
+		return engine.InOutage(err)
+	}
+	return err
 }
 
 // Write is Read for what a holder does with its claim.
@@ -65,7 +71,7 @@ func (t *Transport) await(ctx context.Context, abort <-chan struct{}, l *lane.La
 		return engine.ErrClosed
 	}
 	start := time.Now()
-	s := &single{do: do, done: make(chan error, 1)}
+	s := &single{caller: ctx, do: do, done: make(chan error, 1)}
 	s.Due, s.Deadline = start, start.Add(limit)
 	if deadline, ok := ctx.Deadline(); ok && deadline.Before(s.Deadline) {
 		s.Deadline = deadline

@@ -13,8 +13,12 @@ const (
 	overtakeAfter = 50 * time.Millisecond
 
 	// maxOvertaken bounds the unanswered batches beyond the window, and so the connections that a
-	// silent store costs. It leaves room for every retry of a renewal within one TTL.
+	// silent store costs.
 	maxOvertaken = 20
+
+	// After quickOvertakes, batches leave no faster than hung ones time out. They would otherwise
+	// reach maxOvertaken, and none could leave when the store is back.
+	quickOvertakes = 4
 )
 
 // flow decides when the next batch may leave. Like TCP Vegas, it widens its window while that
@@ -23,6 +27,7 @@ const (
 type flow struct {
 	least, most int // the window's bounds
 	strict      bool
+	timeout     time.Duration
 
 	window    int
 	active    int    // batches in flight that count against the window
@@ -55,6 +60,9 @@ func (f *flow) nextDeparture(full bool, maxDelay time.Duration) (time.Time, bool
 		return time.Time{}, false
 	default:
 		delay = max(2*f.latency, overtakeAfter<<min(f.overtaken, 2))
+		if f.overtaken >= quickOvertakes {
+			delay = max(delay, f.timeout/(maxOvertaken-quickOvertakes))
+		}
 	}
 	if maxDelay > 0 {
 		delay = min(delay, maxDelay)
@@ -91,7 +99,8 @@ func (f *flow) land(now time.Time, flight Flight, served, backlog bool) {
 	f.deviation += ((took - f.latency).Abs() - f.deviation) / 4
 	f.latency += (took - f.latency) / 8
 	// The baseline rises slowly, since even a batch that is alone here may wait for another lane's.
-	if f.baseline = min(f.baseline, took); flight.alone {
+	f.baseline = min(f.baseline, took)
+	if flight.alone {
 		f.baseline += (took - f.baseline) / 4
 	}
 	switch {

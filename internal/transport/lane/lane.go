@@ -30,6 +30,8 @@ type Config[T Item] struct {
 	Size int
 	// MinWindow and MaxWindow bound the batches in flight, apart from those that seem to hang.
 	MinWindow, MaxWindow int
+	// Timeout, if set, is the longest time that Send takes.
+	Timeout time.Duration
 	// Strict lets no batch overtake one that seems to hang. With a window of 1, the store then
 	// gets the requests in order.
 	Strict bool
@@ -61,7 +63,7 @@ type Lane[T Item] struct {
 // New returns a Lane. It keeps no idle goroutine once ctx has ended.
 func New[T Item](ctx context.Context, config Config[T]) *Lane[T] {
 	return &Lane[T]{ctx: ctx, config: config, idle: make(chan struct{}), flow: flow{
-		least: config.MinWindow, most: config.MaxWindow, window: config.MinWindow, strict: config.Strict,
+		least: config.MinWindow, most: config.MaxWindow, window: config.MinWindow, strict: config.Strict, timeout: config.Timeout,
 	}}
 }
 
@@ -119,7 +121,8 @@ func (l *Lane[T]) readyLocked(now time.Time) bool {
 		return ok
 	}
 	if l.timerAt.IsZero() || at.Before(l.timerAt) {
-		if l.timerAt = at; l.timer == nil {
+		l.timerAt = at
+		if l.timer == nil {
 			l.timer = time.AfterFunc(at.Sub(now), l.onTimer)
 		} else {
 			l.timer.Reset(at.Sub(now))
@@ -194,7 +197,8 @@ func (l *Lane[T]) drain() {
 			pace.Sleep(l.ctx, rest-time.Since(flight.sent), nil)
 		}
 
-		if l.mu.Lock(); !l.readyLocked(l.landLocked(flight, served)) {
+		l.mu.Lock()
+		if !l.readyLocked(l.landLocked(flight, served)) {
 			return
 		}
 		l.called = true
@@ -212,7 +216,8 @@ func (l *Lane[T]) departLocked(now time.Time) (batch, dropped []T, flight Flight
 	if len(batch) == 0 {
 		return nil, dropped, Flight{}
 	}
-	if l.crowded = max(l.crowded-1, 0); len(batch) > 1 {
+	l.crowded = max(l.crowded-1, 0)
+	if len(batch) > 1 {
 		l.crowded = crowdMemory
 	}
 	flight = l.flow.depart(now)

@@ -77,7 +77,8 @@ func (q *queue[T]) take(now time.Time, size int, key func(T) string, late func(*
 				dropped = append(dropped, e.item)
 			}
 		case e.ticket.MarkSent(now):
-			if batch = append(batch, e.item); key != nil {
+			batch = append(batch, e.item)
+			if key != nil {
 				keys = append(keys, key(e.item))
 			}
 			continue
@@ -124,7 +125,8 @@ func (q *queue[T]) pop() entry[T] {
 	first, last := q.entries[0], len(q.entries)-1
 	q.entries[0], q.entries[last] = q.entries[last], entry[T]{}
 	q.entries = q.entries[:last]
-	if q.sink(0); last == 0 && cap(q.entries) > compactFrom {
+	q.sink(0)
+	if last == 0 && cap(q.entries) > compactFrom {
 		q.entries, q.compacted = nil, 0
 	}
 	return first

@@ -20,7 +20,7 @@ var mutateFlag = flag.Bool("mutate", false, "run the tests on each mutant, which
 type mutant struct {
 	bug, file     string
 	before, after string
-	// caughtBy is the rule that the simulator must report, or else a test of the root package.
+	// caughtBy is the rule that the simulator must report, or else a test of the root package or the engine.
 	caughtBy string
 }
 
@@ -76,6 +76,8 @@ var mutants = []mutant{
 		" && !sent.Before(k.failingSince)", "", "TestOneLostRequestOnASlowLinkStartsNoFallback"},
 	{"an attempt that was cut short counts against the store", engine + "fallback.go",
 		"< e.config.Timeout*3/4", "< 0", "TestOneLostRequestOnASlowLinkStartsNoFallback"},
+	{"each pending removal makes the next call go through them all", engine + "removal.go",
+		"if cl.state == claimRemoving && (cl.request == nil || cl.request.Background) {", "if true {", "TestARemovalThatIsUnderWayNeedsNoExpediting"},
 	{"passwords are not redacted", "internal/transport/errors.go",
 		"Redact(err, t.config.Secrets)", "err", "TestAPasswordThatTheStoreQuotesIsHidden"},
 	{"every claim is kept in memory", engine + "removal.go", "\tcl.inAll.unlink()\n", "", "TestAReleasedLockKeepsNoMemory"},
@@ -100,7 +102,7 @@ func TestMutants(t *testing.T) {
 func (m mutant) requireCaught(t *testing.T, source string) {
 	args, sign := []string{"./internal/engine", "-run", "TestSimulation", "-grants", "500000"}, m.caughtBy+":"
 	if strings.HasPrefix(m.caughtBy, "Test") {
-		args, sign = []string{".", "-run", m.caughtBy}, "FAIL: "+m.caughtBy
+		args, sign = []string{".", "./internal/engine", "-run", m.caughtBy}, "FAIL: "+m.caughtBy
 	}
 	test := exec.Command("go", append([]string{"test", "-race=false", "-vet=off", "-overlay", overlay(t, m.file, source)}, args...)...)
 	test.Dir = root

@@ -100,7 +100,8 @@ func TestMutants(t *testing.T) {
 }
 
 func (m mutant) requireCaught(t *testing.T, source string) {
-	args, sign := []string{"./internal/engine", "-run", "TestSimulation", "-grants", "500000"}, m.caughtBy+":"
+	// On one core the simulator stops at the first seed that fails, so its report is always the same.
+	args, sign := []string{"./internal/engine", "-run", "TestSimulation", "-grants", "500000", "-cpu", "1"}, m.caughtBy+":"
 	if strings.HasPrefix(m.caughtBy, "Test") {
 		args, sign = []string{".", "./internal/engine", "-run", m.caughtBy}, "FAIL: "+m.caughtBy
 	}

@@ -108,7 +108,7 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		queued, positions = append(queued, claims[i]), append(positions, i)
 		views = append(views, view{queued: join.trees[c.dir(claims[i].Name)], err: join.err})
 	}
-	c.settle(ctx, queued, views, func(*backend.Claim) string { return session }, func(j int, s backend.Standing, err error) {
+	c.reportStandings(ctx, queued, views, func(*backend.Claim) string { return session }, func(j int, s backend.Standing, err error) {
 		c.contention.note(queued[j].Name, s.State == backend.Waiting)
 		report(positions[j], s, err)
 	})
@@ -133,7 +133,7 @@ func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend
 			rest, positions = append(rest, claims[i]), append(positions, i)
 		}
 	}
-	c.settle(ctx, rest, c.readQueues(ctx, queue.Names(rest)), c.pool.SessionOf,
+	c.reportStandings(ctx, rest, c.readQueues(ctx, queue.Names(rest)), c.pool.SessionOf,
 		func(j int, s backend.Standing, err error) { report(positions[j], s, err) })
 	return nil
 }
@@ -152,9 +152,9 @@ func (c *conn) promoted(cl *backend.Claim, move *part, seq int64) backend.Standi
 	return holding(inMain, move.found[c.main(cl.Name)], seq)
 }
 
-// settle reports where claims stand, given their folders, and promotes those that
+// reportStandings reports where claims stand, given their folders, and promotes those that
 // can be.
-func (c *conn) settle(ctx context.Context, claims []backend.Claim, views []view, session func(*backend.Claim) string, report backend.Report[backend.Standing]) {
+func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, views []view, session func(*backend.Claim) string, report backend.Report[backend.Standing]) {
 	c.readMains(ctx, queue.Names(claims), views, func(i int) bool {
 		entries, _ := views[i].entries()
 		return queue.Standing(entries, queue.Index(entries, claims[i].ID)).State != backend.Waiting || views[i].hasAbandoned()

@@ -45,7 +45,7 @@ func holding(place byte, kv *api.KVPair, seq int64) backend.Standing {
 	return backend.Standing{State: backend.Granted, Seq: seq, Ref: ref{place, kv.ModifyIndex, seq}.String()}
 }
 
-// A requirement is what whileThere asks of a claim.
+// A requirement is what applyIf asks of a claim.
 type requirement int
 
 const (
@@ -58,7 +58,7 @@ func (r requirement) needsGrant(cl *backend.Claim) bool {
 	return r == granted || r == unchanged && cl.Seq != 0
 }
 
-// An outcome says whether whileThere found a claim as required, and not abandoned.
+// An outcome says whether applyIf found a claim as required, and not abandoned.
 type outcome struct {
 	found bool
 	err   error
@@ -74,9 +74,9 @@ func outcomeOf(p *part) outcome {
 // mostSearches bounds the searches for a claim whose key changes before each write.
 const mostSearches = 8
 
-// whileThere runs ops on the key of each claim that meets a requirement, with a check
+// applyIf runs ops on the key of each claim that meets a requirement, with a check
 // that it still does. It tries the place in the claim's ref first, and then searches.
-func (c *conn) whileThere(ctx context.Context, claims []backend.Claim, need requirement, ops func(cl *backend.Claim, key string) []api.KVTxnOp) []outcome {
+func (c *conn) applyIf(ctx context.Context, claims []backend.Claim, need requirement, ops func(cl *backend.Claim, key string) []api.KVTxnOp) []outcome {
 	parts, outcomes := make([]*part, len(claims)), make([]outcome, len(claims))
 	for i := range claims {
 		if checks := c.stillAtRef(&claims[i], need); checks != nil {

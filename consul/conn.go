@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/layout"
-	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/sessions"
 )
 
@@ -25,9 +25,9 @@ type conn struct {
 	renewals   renewals
 	minTTL     atomic.Int64 // the server's, once it has said
 	noURLs     atomic.Bool  // the namespace's keys can be read only by transactions
-	sweeper    pace.Chore
+	sweeper    background.Task
 
-	abandonedSweeper pace.Chore
+	abandonedSweeper background.Task
 	usedAgent        atomic.Bool // a session has been made on the agent's node
 }
 
@@ -67,14 +67,14 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 
 func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	remove := func(_ *backend.Claim, key string) []api.KVTxnOp { return []api.KVTxnOp{{Verb: api.KVDelete, Key: key}} }
-	for i, o := range c.whileThere(ctx, claims, anyKey, remove) {
+	for i, o := range c.applyIf(ctx, claims, anyKey, remove) {
 		report(i, o.found, o.err)
 	}
 	return nil
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	o := c.whileThere(ctx, []backend.Claim{cl}, granted, func(cl *backend.Claim, key string) []api.KVTxnOp {
+	o := c.applyIf(ctx, []backend.Claim{cl}, granted, func(cl *backend.Claim, key string) []api.KVTxnOp {
 		if key == c.main(cl.Name) {
 			return []api.KVTxnOp{c.lockMain(cl, c.pool.SessionOf(cl), cl.Seq)}
 		}

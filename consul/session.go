@@ -68,7 +68,7 @@ func (s session) End(ctx context.Context) error {
 
 func (s session) Present(ctx context.Context, claims []backend.Claim) ([]bool, error) {
 	present, failures := make([]bool, len(claims)), make(sessions.ClaimErrors, len(claims))
-	for i, o := range s.whileThere(ctx, claims, unchanged, func(*backend.Claim, string) []api.KVTxnOp { return nil }) {
+	for i, o := range s.applyIf(ctx, claims, unchanged, func(*backend.Claim, string) []api.KVTxnOp { return nil }) {
 		present[i], failures[i] = o.found, o.err
 	}
 	if cmp.Or(failures...) != nil {

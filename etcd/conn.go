@@ -125,7 +125,7 @@ func (c *conn) ifHeld(ctx context.Context, cl *backend.Claim, write clientv3.Op)
 	if !c.wasGranted(cl) {
 		return false, nil
 	}
-	resp, err := c.txn(ctx, madeAt(c.key(cl), cl.Seq), write)
+	resp, err := c.txn(ctx, createdAt(c.key(cl), cl.Seq), write)
 	return err == nil && resp.Succeeded, err
 }
 

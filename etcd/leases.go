@@ -152,10 +152,10 @@ func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, 
 		}
 	}
 	keys := make([]string, len(claims))
-	var unsure []made
+	var unsure []claimKey
 	for i := range claims {
 		if keys[i] = s.key(&claims[i]); !kept[keys[i]] {
-			unsure = append(unsure, made{keys[i], revisionOf(&claims[i])})
+			unsure = append(unsure, claimKey{keys[i], revisionOf(&claims[i])})
 		}
 	}
 	for unsure := range slices.Chunk(unsure, backend.MaxBatch) {
@@ -170,14 +170,15 @@ func (s *session) Present(ctx context.Context, claims []backend.Claim) ([]bool, 
 	return present, nil
 }
 
-// A made key is one claim's. Another may have had its name before, or have it since.
-type made struct {
+// A claimKey identifies one claim's key. Claims use the same key names in turn, so it takes the
+// create revision to tell them apart.
+type claimKey struct {
 	key      string
 	revision int64
 }
 
 // keep notes which keys exist, once those are on the session's lease.
-func (s *session) keep(ctx context.Context, keys []made, kept map[string]bool) error {
+func (s *session) keep(ctx context.Context, keys []claimKey, kept map[string]bool) error {
 	reads := make([]clientv3.Op, len(keys))
 	for i, k := range keys {
 		reads[i] = clientv3.OpGet(k.key)

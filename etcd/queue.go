@@ -29,7 +29,7 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		put := []clientv3.Op{clientv3.OpPut(key, string(layout.Entry(&cl.Details)), clientv3.WithLease(leaseID(session)))}
 		var contended []clientv3.Op
 		if !cl.NoWait || cl.Limit > 1 {
-			contended = []clientv3.Op{clientv3.OpTxn(madeAt(key, 0), put, nil), clientv3.OpGet(dir, clientv3.WithPrefix())}
+			contended = []clientv3.Op{clientv3.OpTxn(createdAt(key, 0), put, nil), clientv3.OpGet(dir, clientv3.WithPrefix())}
 		}
 		empty := clientv3.Compare(clientv3.CreateRevision(dir).WithPrefix(), "=", 0)
 		ops[i] = clientv3.OpTxn([]clientv3.Cmp{empty}, put, contended)
@@ -68,8 +68,8 @@ func revisionOf(cl *backend.Claim) int64 {
 	return revision
 }
 
-// madeAt is the condition that a key has a create revision, or with 0 is missing.
-func madeAt(key string, revision int64) []clientv3.Cmp {
+// createdAt is the condition that a key has a create revision, or with 0 is missing.
+func createdAt(key string, revision int64) []clientv3.Cmp {
 	return []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", revision)}
 }
 
@@ -153,7 +153,7 @@ func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backen
 	var unknownNames []string
 	addDelete := func(i int, key string, revision int64) {
 		deleted = append(deleted, i)
-		deletes = append(deletes, clientv3.OpTxn(madeAt(key, revision), []clientv3.Op{clientv3.OpDelete(key)}, nil))
+		deletes = append(deletes, clientv3.OpTxn(createdAt(key, revision), []clientv3.Op{clientv3.OpDelete(key)}, nil))
 	}
 	for i := range claims {
 		if cl := &claims[i]; cl.Ref == "" {

@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// near is how close to the front a claim must be to watch its whole queue. It then
+	// nearFront is how close to the front a claim must be to watch its whole queue. It then
 	// learns of its grant with no request. Others watch one key, so there is no herd.
-	near = 8
-	// linger is how long a watch is kept for the next wait.
-	linger = time.Second
+	nearFront = 8
+	// watchIdleTime is how long a watch is kept for the next wait.
+	watchIdleTime = time.Second
 	// maxDeletes is how many deletes a watch remembers.
 	maxDeletes = 256
 )
@@ -54,7 +54,7 @@ func (c *conn) join(prefix string) (w *watch, leave func()) {
 	defer all.mu.Unlock()
 	if w = all.byPrefix[prefix]; w == nil {
 		ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(c.login.forWatch(all.ctx)))
-		w = &watch{changed: make(chan struct{}), idle: time.AfterFunc(linger, cancel)}
+		w = &watch{changed: make(chan struct{}), idle: time.AfterFunc(watchIdleTime, cancel)}
 		all.byPrefix[prefix] = w
 		go func() {
 			defer cancel()
@@ -67,7 +67,7 @@ func (c *conn) join(prefix string) (w *watch, leave func()) {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		if w.users--; w.users == 0 {
-			w.idle.Reset(linger)
+			w.idle.Reset(watchIdleTime)
 		}
 	}
 }
@@ -108,7 +108,7 @@ func (c *conn) follow(ctx context.Context, prefix string, w *watch) {
 func (c *conn) wait(ctx context.Context, dir string, entries []backend.Entry, revision int64) (int64, error) {
 	last := len(entries) - 1
 	own, prefix := entries[last].ID, dir
-	if blockers := queue.Blockers(entries, last); last > near && len(blockers) == 1 {
+	if blockers := queue.Blockers(entries, last); last > nearFront && len(blockers) == 1 {
 		prefix = entries[blockers[0]].ID
 	}
 	w, leave := c.join(prefix)

@@ -14,14 +14,14 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/queue"
 )
 
 type conn struct {
 	dir     string // the namespace's
 	stripes [16]stripe
-	sweeper pace.Chore
+	sweeper background.Task
 	written atomic.Bool // the folder has taken a write
 }
 

@@ -102,7 +102,7 @@ func (s *stripe) edit(path, name string, p purpose, change func(t *queue.Table, 
 			}
 			// It counts as an exclusive claim with the longest TTL.
 			state.Entries = []backend.Entry{{Details: backend.Details{ID: "unreadable", Limit: 1}}}
-			state.Expires = []time.Time{info.ModTime().Add(24 * time.Hour)}
+			state.Expires = []time.Time{info.ModTime().Add(backend.MaxTTL)}
 		} else if name == "" {
 			name = inFile
 		}

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/queue"
 )
 
@@ -18,7 +18,7 @@ type conn struct {
 	*pool
 	namespace string // as a literal
 	timeout   time.Duration
-	sweeper   pace.Chore
+	sweeper   background.Task
 }
 
 func connect(db *sql.DB, owned bool, s backend.Settings) *conn {
@@ -173,8 +173,8 @@ func (c *conn) releaseMany(ctx context.Context, s *session, claims []backend.Cla
 func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
 	const page = 4096
 	names, err = c.column(ctx, fmt.Sprintf("SELECT DISTINCT resource FROM anylock_claims WHERE namespace = %s "+
-		"AND resource > %s AND resource BETWEEN %s AND CONCAT(%[3]s, REPEAT(x'ff', 514)) ORDER BY resource LIMIT %d",
-		c.namespace, literal(cursor), literal(prefix), page))
+		"AND resource > %s AND resource BETWEEN %s AND CONCAT(%[3]s, REPEAT(x'ff', %d)) ORDER BY resource LIMIT %d",
+		c.namespace, literal(cursor), literal(prefix), backend.MaxName, page))
 	if len(names) == page {
 		next = names[page-1]
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/inbox"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/pace"
@@ -28,7 +29,7 @@ type conn struct {
 	timeout   time.Duration
 	channel   string
 	inbox     *inbox.Inbox
-	sweeper   pace.Chore
+	sweeper   background.Task
 
 	tablesChecked atomic.Bool
 	foundReadOnly atomic.Pointer[time.Time] // when a new connection was last found to be read-only
@@ -246,7 +247,7 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 
 func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
 	const page = 4096
-	if names, err = c.column(ctx, staleRead(with(selectNames, []byte(cursor), []byte(prefix), page))); len(names) == page {
+	if names, err = c.column(ctx, staleRead(with(selectNames, []byte(cursor), []byte(prefix), page, backend.MaxName))); len(names) == page {
 		next = names[page-1]
 	}
 	return names, next, err

@@ -98,9 +98,10 @@ WITH deleted AS (
 )
 SELECT claim FROM deleted WHERE expires > now()`
 
+// selectNames returns up to $4 names after $2 that start with $3. A name has at most $5 bytes.
 const selectNames = `
 SELECT DISTINCT resource FROM anylock_claims
-WHERE namespace = $1 AND resource > $2::bytea AND resource BETWEEN $3::bytea AND $3::bytea || decode(repeat('ff', 514), 'hex')
+WHERE namespace = $1 AND resource > $2::bytea AND resource BETWEEN $3::bytea AND $3::bytea || decode(repeat('ff', $5::int), 'hex')
 ORDER BY resource LIMIT $4::int`
 
 // held matches the granted claim with the ID $3 and the seq $4. It follows withQueue.

@@ -133,7 +133,7 @@ func (c promptConn) Write(p []byte) (int, error) {
 	_ = c.SetWriteDeadline(time.Now().Add(ioTimeout))
 	n, err := c.Conn.Write(p)
 	if err != nil {
-		_ = c.Close() // the stream is spoilt
+		_ = c.Close() // part of a message may have been written
 	}
 	return n, err
 }

@@ -121,7 +121,7 @@ func (c *conn) stand(ctx context.Context, claims []backend.Claim, build func([]b
 				return backend.Standing{}
 			}
 			return backend.Standing{State: backend.Waiting, From: sent, Wait: func(ctx context.Context) (int64, error) {
-				seq := c.inbox.Wait(ctx, id, mark, place.Patience)
+				seq := c.inbox.Wait(ctx, id, mark, place.UntilExpiry)
 				if c.replicas > 0 { // they may not have the grant yet
 					seq = 0
 				}

@@ -147,7 +147,7 @@ func (c *conn) Close(ctx context.Context) error {
 	c.hangUp()
 	var errs []error
 	for _, n := range c.nodes {
-		if n.missed.chore.Stop(); c.owned {
+		if n.missed.repeater.Stop(); c.owned {
 			errs = append(errs, n.Client.Close())
 		}
 	}

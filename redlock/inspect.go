@@ -41,8 +41,8 @@ func sightings(r *round[redisq.Reply], item int) []*sighting {
 	return all
 }
 
-// anyDoubt says whether the servers yet to answer could change what a claim is.
-func anyDoubt(r *round[redisq.Reply], items int) bool {
+// undecided says whether the servers yet to answer could change what a claim is.
+func undecided(r *round[redisq.Reply], items int) bool {
 	open := func(n int) bool { return n < r.majority && n+r.pending >= r.majority }
 	for i := range items {
 		if slices.ContainsFunc(sightings(r, i), func(s *sighting) bool { return open(s.seqs[s.Seq]) || open(s.votes) || open(s.present) }) {
@@ -54,7 +54,7 @@ func anyDoubt(r *round[redisq.Reply], items int) bool {
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
 	r := c.broadcast(c.keys.Inspect(names))
-	if err := r.await(ctx, func() bool { return !anyDoubt(r, len(names)) }); err != nil {
+	if err := r.await(ctx, func() bool { return !undecided(r, len(names)) }); err != nil {
 		return err
 	}
 	for i := range names {

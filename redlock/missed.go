@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/redisq"
 )
 
@@ -22,9 +22,9 @@ const maxMissed = 4096
 // free a lock, but a server that restarts with its data still has the claim. After a rolling
 // restart every server would have one, and the lock would stay taken for a TTL.
 type missedReleases struct {
-	server  redisq.Server
-	timeout time.Duration
-	chore   pace.Chore
+	server   redisq.Server
+	timeout  time.Duration
+	repeater background.Task
 
 	mu       sync.Mutex
 	releases []missedRelease
@@ -37,7 +37,7 @@ type missedRelease struct {
 
 func newMissedReleases(server redisq.Server, timeout time.Duration) *missedReleases {
 	m := &missedReleases{server: server, timeout: timeout}
-	m.chore.Do = m.repeat
+	m.repeater.Do = m.repeat
 	return m
 }
 
@@ -50,7 +50,7 @@ func (m *missedReleases) add(call *redisq.Call, ttl time.Duration) {
 	defer m.mu.Unlock()
 	if len(m.releases) < maxMissed {
 		m.releases = append(m.releases, missedRelease{call, time.Now().Add(ttl)})
-		m.chore.Within(repeatEvery)
+		m.repeater.Within(repeatEvery)
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 	"github.com/anylock/anylock/internal/inbox"
 )
 
-// stragglers is how long a claim that has been told of a vote waits to be told of a
+// announcementWait is how long a claim that has been told of a vote waits to be told of a
 // majority, before it asks.
-const stragglers = 5 * time.Millisecond
+const announcementWait = 5 * time.Millisecond
 
 // pushes saves a new waiter the round that would count its votes. A vote that a server
 // announces can be counted if that server answered the claim's Acquire with a ticket,
@@ -70,7 +70,7 @@ func (p *pushes) filter(feed inbox.Feed, node, majority int) inbox.Feed {
 				}
 			}
 			if a.timer == nil {
-				a.timer = time.AfterFunc(stragglers, func() { deliver(id) })
+				a.timer = time.AfterFunc(announcementWait, func() { deliver(id) })
 			}
 			if agree == majority {
 				a.timer.Stop()

@@ -70,7 +70,7 @@ func (r *round[T]) unknown() int { return r.pending + len(r.failures) }
 // await returns once a majority has answered and decided says so, which may be
 // nil. It also returns, undecided, when more answers are not to be had.
 func (r *round[T]) await(ctx context.Context, decided func() bool) error {
-	var impatient <-chan time.Time
+	var graceOver <-chan time.Time
 	for {
 		switch {
 		case len(r.answers)+r.pending < r.majority:
@@ -78,13 +78,13 @@ func (r *round[T]) await(ctx context.Context, decided func() bool) error {
 		case len(r.answers) < r.majority:
 		case r.pending == 0, decided == nil, decided():
 			return nil
-		case impatient == nil:
-			impatient = time.After(grace)
+		case graceOver == nil:
+			graceOver = time.After(grace)
 		}
 		select {
 		case a := <-r.inbox:
 			r.take(a)
-		case <-impatient:
+		case <-graceOver:
 			return nil
 		case <-ctx.Done():
 			if len(r.answers) >= r.majority {

@@ -11,11 +11,11 @@ type tally struct {
 	votes, present int
 	seq            int64 // the highest
 	agree          int   // the votes with that seq
-	patience       time.Duration
+	checkAfter     time.Duration
 }
 
 func count(r *round[redisq.Reply], item int) tally {
-	t := tally{patience: time.Hour}
+	t := tally{checkAfter: time.Hour}
 	for _, a := range r.answers {
 		switch p := a.value.Place(item); {
 		case p.Seq > 0:
@@ -29,7 +29,7 @@ func count(r *round[redisq.Reply], item int) tally {
 			}
 		case p.Ticket > 0:
 			t.present++
-			t.patience = min(t.patience, p.Patience)
+			t.checkAfter = min(t.checkAfter, p.UntilExpiry)
 		}
 	}
 	return t

@@ -95,7 +95,7 @@ func (c *conn) confirm(ctx context.Context, claims []backend.Claim) ([]bool, err
 	var seen *round[redisq.Reply]
 	if len(names) > 0 {
 		seen = c.broadcast(c.guard(c.keys.Inspect(names)))
-		if err := seen.await(ctx, func() bool { return !anyDoubt(seen, len(names)) }); err != nil {
+		if err := seen.await(ctx, func() bool { return !undecided(seen, len(names)) }); err != nil {
 			return nil, err
 		}
 	}
@@ -155,11 +155,11 @@ func (c *conn) concede(b *ballot, lost []int, report backend.Report[backend.Stan
 			report(i, backend.Standing{}, nil)
 			continue
 		case t.votes > 0: // it may be given them again, and then be in an earlier claim's way
-			t.patience = min(t.patience, 20*time.Millisecond+time.Since(b.claims[i].Since)/16, 250*time.Millisecond)
+			t.checkAfter = min(t.checkAfter, 20*time.Millisecond+time.Since(b.claims[i].Since)/16, 250*time.Millisecond)
 		}
 		report(i, backend.Standing{State: backend.Waiting, Ref: strconv.FormatInt(ticket, 10), From: b.sent,
 			Wait: func(ctx context.Context) (int64, error) {
-				seq := c.inbox.Wait(ctx, id, mark, t.patience)
+				seq := c.inbox.Wait(ctx, id, mark, t.checkAfter)
 				if time.Now().After(renewed) { // perhaps on other servers than the voters
 					seq = 0
 				}

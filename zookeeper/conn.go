@@ -10,8 +10,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/layout"
-	"github.com/anylock/anylock/internal/pace"
 )
 
 // A claim that has been valid without a break is on the session that it was placed
@@ -21,12 +21,12 @@ type conn struct {
 	pool    *pool
 	limits  limits
 	clock   leaderClock
-	expirer pace.Chore
+	expirer background.Task
 }
 
 func connect(first *session) *conn {
 	c := &conn{tree: tree{session: first, used: map[string]usage{}}, pool: newPool(first)}
-	c.sweeper.Do = func(ctx context.Context) time.Duration { return c.sweep(ctx, linger) }
+	c.sweeper.Do = func(ctx context.Context) time.Duration { return c.sweep(ctx, idleTime) }
 	c.expirer.Do = c.expire
 	return c
 }
@@ -38,8 +38,8 @@ func (c *conn) Ping(ctx context.Context) error {
 	return err
 }
 
-// maxRecordBytes covers the longest owner and value.
-const maxRecordBytes = 4500
+// maxRecordBytes covers the longest owner and value, and the record's other fields.
+const maxRecordBytes = backend.MaxOwner + backend.MaxValue + 148
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	acl, err := c.rights(ctx)
@@ -208,7 +208,7 @@ func (c *conn) remove(ctx context.Context, s *session, claims []backend.Claim, r
 	}
 	// Once a create has had its answer, or its connection has been replaced, the
 	// server has either done it or never will.
-	for s.abandoned.Load() > 0 && ctx.Err() == nil {
+	for s.unansweredCreates.Load() > 0 && ctx.Err() == nil {
 		if err := s.sync(ctx); err != nil {
 			return err
 		}

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/background"
 )
 
 const beatsPerTTL = 40
@@ -15,7 +15,7 @@ const beatsPerTTL = 40
 // half a tick, restarts its timer. If the follower dies first, the leader counts from
 // the request before, so that must be recent.
 type heartbeat struct {
-	pace.Chore
+	background.Task
 	until atomic.Pointer[time.Time]
 }
 

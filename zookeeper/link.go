@@ -21,14 +21,14 @@ import (
 
 // A link is a zk.Conn, with the dialer and the list of hosts that it is given.
 type link struct {
-	config      Config
-	patience    time.Duration // for a server to accept a session
-	callTimeout time.Duration
-	client      *zk.Conn
-	ctx         context.Context
-	cancel      context.CancelFunc
-	timeout     atomic.Int64 // of the session, as the server set it
-	reads       atomic.Int64
+	config           Config
+	handshakeTimeout time.Duration // for a server to accept a session
+	callTimeout      time.Duration
+	client           *zk.Conn
+	ctx              context.Context
+	cancel           context.CancelFunc
+	timeout          atomic.Int64 // of the session, as the server set it
+	reads            atomic.Int64
 	// unfiredWatches is the count that the session keeps.
 	unfiredWatches *atomic.Int32
 
@@ -49,7 +49,7 @@ type link struct {
 }
 
 func dial(config Config, s backend.Settings, unfiredWatches *atomic.Int32) (*link, error) {
-	l := &link{config: config, patience: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
+	l := &link{config: config, handshakeTimeout: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
 		unfiredWatches: unfiredWatches, ready: make(chan struct{}), downAt: time.Now()}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	var err error
@@ -87,7 +87,7 @@ func (l *link) Next() (server string, pause bool) {
 }
 
 func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(l.ctx, l.patience)
+	ctx, cancel := context.WithTimeout(l.ctx, l.handshakeTimeout)
 	defer cancel()
 	raw, err := l.config.Dial(ctx, network, address)
 	if err != nil {
@@ -141,7 +141,7 @@ func (s *socket) Read(p []byte) (int, error) {
 		return s.Conn.Read(p)
 	}
 	// The client would wait for nearly seven session timeouts.
-	_ = s.SetReadDeadline(time.Now().Add(s.link.patience))
+	_ = s.SetReadDeadline(time.Now().Add(s.link.handshakeTimeout))
 	n, err := s.Conn.Read(p)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) { // a server that refuses says no more
 		_ = s.link.fail(s.address, fmt.Errorf("%s %w", s.address, errNoSession))
@@ -200,7 +200,7 @@ func (l *link) await(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (l *link) hopeless() bool {
+func (l *link) outlivedSession() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	timeout := time.Duration(l.timeout.Load())

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/background"
 )
 
 const (
@@ -30,7 +30,7 @@ var errTooManyClaims = fmt.Errorf("the client has as many locks as fit in %d Zoo
 // it is not there, so a create that timed out counts too.
 type pool struct {
 	first  *session // for all that needs no claim; it stays open while it is empty
-	closer pace.Chore
+	closer background.Task
 
 	mu      sync.Mutex
 	members []*member
@@ -83,7 +83,7 @@ func (p *pool) forget(id string) {
 	if at, ok := p.byClaim[id]; ok {
 		delete(p.byClaim, id)
 		if at.member.bytes -= int(at.bytes); at.member.bytes == 0 && at.member.session != p.first {
-			p.closer.Within(linger)
+			p.closer.Within(idleTime)
 		}
 	}
 }

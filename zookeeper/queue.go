@@ -27,8 +27,8 @@ func (c *conn) pathLength(cl *backend.Claim) int {
 }
 
 // maxOperationBytes is at least the size of an operation on any claim's path, without
-// data or an ACL. A name has up to 514 bytes, each of which may be escaped as three.
-func (c *conn) maxOperationBytes() int { return len(c.root) + 514*3 + 128 }
+// data or an ACL. Each byte of a name may be escaped as three.
+func (c *conn) maxOperationBytes() int { return len(c.root) + 3*backend.MaxName + 128 }
 
 // parseChild gives a sequence of -1 if there is none, or it has wrapped.
 func parseChild(child string) (id string, sequence int64) {

@@ -83,10 +83,10 @@ func (s *session) multi(ctx context.Context, ops ...any) (results []zk.MultiResp
 	var abandon func(<-chan struct{})
 	if _, creates := ops[0].(*zk.CreateRequest); creates {
 		abandon = func(done <-chan struct{}) {
-			s.abandoned.Add(1)
+			s.unansweredCreates.Add(1)
 			go func() {
 				<-done
-				s.abandoned.Add(-1)
+				s.unansweredCreates.Add(-1)
 			}()
 		}
 	}

@@ -26,8 +26,8 @@ type session struct {
 	heartbeat heartbeat
 	nudger    nudger
 	watches   watches
-	// abandoned counts the creates that may still happen, though their callers have gone.
-	abandoned atomic.Int32
+	// unansweredCreates counts the creates that may still happen, though their callers have gone.
+	unansweredCreates atomic.Int32
 
 	mu     sync.Mutex
 	link   *link // nil until the first request
@@ -50,7 +50,7 @@ func (s *session) current() (*link, error) {
 	if s.closed {
 		return nil, zk.ErrClosing
 	}
-	if s.link != nil && s.link.hopeless() {
+	if s.link != nil && s.link.outlivedSession() {
 		go s.link.close(context.Background())
 		s.link = nil
 	}

@@ -13,12 +13,12 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/layout"
-	"github.com/anylock/anylock/internal/pace"
 )
 
-// linger is how long a lock's znode is kept after its use, in case of another.
-const linger = time.Second
+// idleTime is how long a lock's znode is kept after its use, in case of another.
+const idleTime = time.Second
 
 // A tree makes and removes the znodes above the claims.
 type tree struct {
@@ -29,7 +29,7 @@ type tree struct {
 	mu      sync.Mutex
 	acl     []zk.ACL         // nil until the root is known to exist
 	used    map[string]usage // by path: the locks' znodes that most likely exist
-	sweeper pace.Chore
+	sweeper background.Task
 }
 
 type usage struct {
@@ -135,7 +135,7 @@ func (t *tree) makeDirs(ctx context.Context, dirs []string, acl []zk.ACL, all bo
 		t.used[dir] = usage{at: time.Now()}
 	}
 	t.mu.Unlock()
-	t.sweeper.Within(linger)
+	t.sweeper.Within(idleTime)
 	return each(len(missing), func(i int) error {
 		_, err := call(ctx, t.session, func(z *zk.Conn) (string, error) {
 			return z.CreateContainer(missing[i], nil, zk.FlagContainer, acl)
@@ -151,7 +151,7 @@ func (t *tree) noteRelease(dir string) {
 	t.mu.Lock()
 	t.used[dir] = usage{time.Now(), true}
 	t.mu.Unlock()
-	t.sweeper.Within(linger)
+	t.sweeper.Within(idleTime)
 }
 
 // sweep removes the znodes of locks that have been idle for a time. The server
@@ -161,7 +161,7 @@ func (t *tree) sweep(ctx context.Context, idle time.Duration) (again time.Durati
 	t.mu.Lock()
 	for dir, u := range t.used {
 		if time.Since(u.at) < idle {
-			again = linger
+			again = idleTime
 			continue
 		}
 		if delete(t.used, dir); u.released {

@@ -16,8 +16,8 @@ const (
 	Quiet = 5 * time.Second
 	// longestSleep bounds the delay that a missed message causes.
 	longestSleep = 900 * time.Millisecond
-	// deafSleep is how often waiters poll while no feed is live.
-	deafSleep = 100 * time.Millisecond
+	// pollInterval is how often waiters poll while no feed is live.
+	pollInterval = 100 * time.Millisecond
 	// longestRetry bounds the pause before a feed that keeps failing is tried again.
 	longestRetry = 30 * time.Second
 )
@@ -44,8 +44,9 @@ func New(feeds ...Feed) *Inbox {
 }
 
 // Wait returns the seq of a grant that was announced after since, or 0 if the claim
-// should look again. patience is how long it is until a holder could expire.
-func (b *Inbox) Wait(ctx context.Context, id string, since Mark, patience time.Duration) int64 {
+// should look again. Nothing announces an expiry, so it waits no longer than limit, which
+// is the time until a holder could expire.
+func (b *Inbox) Wait(ctx context.Context, id string, since Mark, limit time.Duration) int64 {
 	b.start.Do(func() {
 		for _, feed := range b.all {
 			b.running.Go(func() { b.run(feed) })
@@ -53,11 +54,11 @@ func (b *Inbox) Wait(ctx context.Context, id string, since Mark, patience time.D
 	})
 	// Aligned waiters all look in one batch.
 	if b.live.Load() == 0 {
-		patience = min(patience, pace.Align(deafSleep))
-	} else if patience >= longestSleep {
-		patience = pace.Align(longestSleep)
+		limit = min(limit, pace.Align(pollInterval))
+	} else if limit >= longestSleep {
+		limit = pace.Align(longestSleep)
 	}
-	return b.wait(ctx, id, since, patience)
+	return b.wait(ctx, id, since, limit)
 }
 
 func (b *Inbox) run(feed Feed) {

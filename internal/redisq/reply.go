@@ -19,8 +19,8 @@ type Reply struct {
 // A Place is where a claim is on one server. At most one of Seq and Ticket is set.
 type Place struct {
 	Seq, Ticket int64
-	// Patience is how long a waiter may sleep before a holder could expire.
-	Patience time.Duration
+	// UntilExpiry is how long a waiter may sleep before a holder could expire.
+	UntilExpiry time.Duration
 }
 
 func placeOf(at int64) Place { return Place{Seq: max(at, 0), Ticket: max(-at, 0)} }
@@ -40,7 +40,7 @@ func (r Reply) Place(i int) Place {
 	at, _ := r.items[2*i].(int64)
 	wait, _ := r.items[2*i+1].(int64)
 	p := placeOf(at)
-	p.Patience = time.Duration(wait) * time.Millisecond
+	p.UntilExpiry = time.Duration(wait) * time.Millisecond
 	return p
 }
 

@@ -82,8 +82,11 @@ type session struct {
 	from   time.Time // when the last confirmed keep-alive was sent
 	claims int
 	gone   bool
-	doubts []backend.Claim // may yet appear in the store
-	spoilt []slot          // theirs, which stay taken while that is so
+
+	// An acquire that had no answer may still reach the store and write its claim's key. Such
+	// claims are removed again at each renewal, and their slots stay taken until the session ends.
+	uncertainClaims  []backend.Claim
+	quarantinedSlots []slot
 }
 
 // NewPool returns an empty Pool.
@@ -145,8 +148,8 @@ func (p *Pool) note(s *session, id string, cl *backend.Claim, state backend.Stat
 		s.gone = s.gone || s.ID() == id // or it goes on under a later one
 	case errors.As(err, new(unwrittenError)):
 	case err != nil:
-		s.doubts = append(s.doubts, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
-		p.spoil(cl)
+		s.uncertainClaims = append(s.uncertainClaims, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
+		p.quarantine(cl)
 	case state != backend.Absent:
 		return
 	}
@@ -157,7 +160,7 @@ func (p *Pool) note(s *session, id string, cl *backend.Claim, state backend.Stat
 func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
 	p.mu.Lock()
 	s := p.current[ttl]
-	usable := s != nil && !s.gone && len(s.doubts) == 0 && s.claims < capacity && time.Since(s.from) < s.ttl
+	usable := s != nil && !s.gone && len(s.uncertainClaims) == 0 && s.claims < capacity && time.Since(s.from) < s.ttl
 	p.mu.Unlock()
 	if usable {
 		if _, err := p.refresh(ctx, s, s.ttl/5); !errors.Is(err, ErrGone) {
@@ -176,7 +179,7 @@ func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
 	for old := range p.all {
 		if expired(old) {
 			delete(p.all, old)
-			p.vacate(old.spoilt...)
+			p.vacate(old.quarantinedSlots...)
 		}
 	}
 	maps.DeleteFunc(p.current, func(_ time.Duration, s *session) bool { return expired(s) })
@@ -223,7 +226,7 @@ func (p *Pool) Renew(ctx context.Context, claims []backend.Claim, report backend
 			report(i, backend.Renewal{Alive: err == nil && present[i], From: from}, nil)
 		}
 		if err == nil {
-			p.removeDoubts(ctx, s)
+			p.removeUncertain(ctx, s)
 		}
 		return nil
 	})
@@ -241,12 +244,12 @@ func (p *Pool) renew(ctx context.Context, s *session, claims []backend.Claim) (f
 	return from, present, err
 }
 
-func (p *Pool) removeDoubts(ctx context.Context, s *session) {
+func (p *Pool) removeUncertain(ctx context.Context, s *session) {
 	p.mu.Lock()
-	doubts := slices.Clone(s.doubts)
+	uncertain := slices.Clone(s.uncertainClaims)
 	p.mu.Unlock()
-	for doubts := range slices.Chunk(doubts, 64) {
-		_ = p.store.Remove(ctx, doubts, func(int, bool, error) {}) // the next renewal tries again
+	for claims := range slices.Chunk(uncertain, backend.MaxBatch) {
+		_ = p.store.Remove(ctx, claims, func(int, bool, error) {}) // the next renewal tries again
 	}
 }
 

@@ -48,13 +48,13 @@ func (p *Pool) forget(cl *backend.Claim) {
 	}
 }
 
-// spoil forgets a claim that may yet appear, and keeps its slot until its session ends.
-func (p *Pool) spoil(cl *backend.Claim) {
+// quarantine forgets a claim that may yet appear, and keeps its slot until its session ends.
+func (p *Pool) quarantine(cl *backend.Claim) {
 	at := p.byClaim[cl.ID]
 	if _, lives := p.all[at.session]; lives {
 		at.session.claims--
 		delete(p.byClaim, cl.ID)
-		at.session.spoilt = append(at.session.spoilt, at)
+		at.session.quarantinedSlots = append(at.session.quarantinedSlots, at)
 	}
 }
 

@@ -1,5 +1,5 @@
 -- Each item: ID, TTL, "1" if it may wait, record.
--- Each reply: its place, and a waiter's patience.
+-- Each reply: its place, and the ms that a waiter may sleep.
 local reply = {}
 for i = 1, items do
   local key, a = KEYS[i + 1], 4 * i + 2
@@ -22,7 +22,7 @@ for i = 1, items do
       evict(q, id)
       at = 0
     elseif at < 0 then
-      wait = patience(q)
+      wait = longestSleep(q)
     end
     seal(q)
   end

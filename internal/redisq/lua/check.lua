@@ -12,7 +12,7 @@ for i = 1, items do
     rewrite(q, id, at)
   end
   if at ~= 0 then extend(q, id, ttl) end
-  reply[2 * i - 1], reply[2 * i] = at, at < 0 and patience(q) or 0
+  reply[2 * i - 1], reply[2 * i] = at, at < 0 and longestSleep(q) or 0
   seal(q)
 end
 return finish(reply)

@@ -136,9 +136,9 @@ local function remove(q, id)
   return found
 end
 
--- patience is how many ms a waiter may sleep: until a holder could expire.
+-- longestSleep is how many ms a waiter may sleep: until a holder could expire.
 -- Other libraries publish nothing when they release.
-local function patience(q)
+local function longestSleep(q)
   local wait = call('PTTL', q.key)
   if q.holders > 0 then
     wait = call('ZRANGE', q.expiry, 0, 0, 'WITHSCORES')[2] - millis()

@@ -143,28 +143,28 @@ func (d *dockerContainer) exitStatus() error {
 }
 
 func (d *dockerContainer) pause() error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), serverTimeout)
 	defer cancel()
 	_, err := d.docker.ContainerPause(ctx, d.container.ID, client.ContainerPauseOptions{})
 	return err
 }
 
 func (d *dockerContainer) resume() error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), serverTimeout)
 	defer cancel()
 	_, err := d.docker.ContainerUnpause(ctx, d.container.ID, client.ContainerUnpauseOptions{})
 	return err
 }
 
 func (d *dockerContainer) signal(s syscall.Signal) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), serverTimeout)
 	defer cancel()
 	_, err := d.docker.ContainerKill(ctx, d.container.ID, client.ContainerKillOptions{Signal: strconv.Itoa(int(s))})
 	return err
 }
 
 func (d *dockerContainer) kill() error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), serverTimeout)
 	defer cancel()
 	return d.container.Terminate(ctx)
 }

@@ -101,7 +101,7 @@ func (n *Node) Stop(ctx context.Context) error {
 	if n.store.Kind == Consul { // 1.7 can log the first signal as caught, and then go on running
 		defer time.AfterFunc(10*time.Second, func() { _ = current.signal(signal) }).Stop()
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	// The exit status says nothing: many servers report the signal as a failure.
 	if _ = current.wait(ctx); ctx.Err() != nil {

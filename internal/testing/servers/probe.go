@@ -21,7 +21,7 @@ type probe func(context.Context) error
 
 // poll repeats the probe until it passes.
 func poll(ctx context.Context, p probe) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	var last error
 	for {

@@ -85,7 +85,7 @@ func run(ctx context.Context, r runner, c command) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	if err := errors.Join(started.wait(ctx), started.kill()); err != nil {
 		return fmt.Errorf("%s: %w", c.argv[0], err)

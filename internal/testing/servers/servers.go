@@ -82,8 +82,8 @@ type Options struct {
 // ErrMissing means that a server is not installed.
 var ErrMissing = errors.New("server not installed")
 
-// patience bounds every wait for a server, whatever the caller's deadline.
-const patience = 2 * time.Minute
+// serverTimeout bounds every wait for a server, whatever the caller's deadline.
+const serverTimeout = 2 * time.Minute
 
 // recipe is how to build one kind of store.
 type recipe struct {

@@ -118,7 +118,7 @@ func wantServing(t *testing.T, n *Node, want bool) {
 	t.Helper()
 	timeout := 200 * time.Millisecond
 	if want {
-		timeout = patience
+		timeout = serverTimeout
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()

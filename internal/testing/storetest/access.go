@@ -15,8 +15,8 @@ import (
 	"github.com/anylock/anylock/internal/testing/servers"
 )
 
-// patient is the timeout of clients that are not meant to time out.
-var patient = anylock.WithTimeout(20 * time.Second)
+// longTimeout is the timeout of clients that are not meant to time out.
+var longTimeout = anylock.WithTimeout(20 * time.Second)
 
 // Within returns a context for something that must not hang.
 func Within(t testing.TB) context.Context {
@@ -80,7 +80,7 @@ func Begin(t testing.TB, c *anylock.Client, name string, opts ...anylock.Option)
 func Exercise(t *testing.T, open func(...anylock.ClientOption) *anylock.Client) {
 	t.Helper()
 	ctx := Within(t)
-	a, b := open(patient, anylock.WithDefaultTTL(3*time.Second)), open(patient)
+	a, b := open(longTimeout, anylock.WithDefaultTTL(3*time.Second)), open(longTimeout)
 	held := Lock(t, a, "x")
 	Lock(t, a, "shared", anylock.Shared())
 	waiter := Begin(t, b, "x")

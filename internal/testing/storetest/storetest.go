@@ -23,7 +23,7 @@ func Store(name string, s *servers.Store, faults ...conformance.Fault) conforman
 func Open(t testing.TB, url string, opts ...anylock.ClientOption) *anylock.Client {
 	t.Helper()
 	if !strings.Contains(url, "timeout=") { // a server that has just started can be slow
-		opts = append([]anylock.ClientOption{patient}, opts...)
+		opts = append([]anylock.ClientOption{longTimeout}, opts...)
 	}
 	c, err := anylock.Open(t.Context(), url, opts...)
 	Must(t, err)

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/queue"
 	"github.com/anylock/anylock/internal/sessions"
 )
@@ -88,8 +89,7 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 	}
 	c.commit(ctx, joins...)
 
-	var queued []backend.Claim
-	var positions []int
+	queued := batch.NewPart[backend.Claim](report)
 	views = views[:0]
 	for i, join := range joins {
 		if join == nil {
@@ -105,12 +105,12 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		if tries[i] == nil || !tries[i].done() { // otherwise the claim still has the main key
 			join.err = markUnwritten(join.err)
 		}
-		queued, positions = append(queued, claims[i]), append(positions, i)
+		queued.Add(i, claims[i])
 		views = append(views, view{queued: join.trees[c.dir(claims[i].Name)], err: join.err})
 	}
-	c.reportStandings(ctx, queued, views, func(*backend.Claim) string { return session }, func(j int, s backend.Standing, err error) {
-		c.contention.note(queued[j].Name, s.State == backend.Waiting)
-		report(positions[j], s, err)
+	c.reportStandings(ctx, queued.Items, views, func(*backend.Claim) string { return session }, func(j int, s backend.Standing, err error) {
+		c.contention.note(queued.Items[j].Name, s.State == backend.Waiting)
+		queued.Report(j, s, err)
 	})
 	return nil
 }
@@ -124,17 +124,15 @@ func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend
 		}
 	}
 	c.commit(ctx, moves...)
-	var rest []backend.Claim
-	var positions []int
+	rest := batch.NewPart[backend.Claim](report)
 	for i, move := range moves {
 		if move != nil && move.done() {
 			report(i, c.promoted(&claims[i], move, int64(refOf(&claims[i]).index)), nil)
 		} else {
-			rest, positions = append(rest, claims[i]), append(positions, i)
+			rest.Add(i, claims[i])
 		}
 	}
-	c.reportStandings(ctx, rest, c.readQueues(ctx, queue.Names(rest)), c.pool.SessionOf,
-		func(j int, s backend.Standing, err error) { report(positions[j], s, err) })
+	c.reportStandings(ctx, rest.Items, c.readQueues(ctx, queue.Names(rest.Items)), c.pool.SessionOf, rest.Report)
 	return nil
 }
 

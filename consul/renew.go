@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 )
 
 // A client repeats a renewal every twentieth of the TTL until it is answered. A large
@@ -63,15 +64,14 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 		return c.pool.Renew(ctx, claims, report)
 	}
 	all, own, finish := c.renewals.join(claims)
-	sent := make([]backend.Claim, len(own))
-	for j, i := range own {
-		sent[j] = claims[i]
-	}
-	// The pool reports every claim, so its own error is always nil.
-	_ = c.pool.Renew(ctx, sent, func(j int, answer backend.Renewal, err error) {
-		all[own[j]].answer, all[own[j]].err = answer, err
-		report(own[j], answer, err)
+	sent := batch.NewPart[backend.Claim](func(i int, answer backend.Renewal, err error) {
+		all[i].answer, all[i].err = answer, err
+		report(i, answer, err)
 	})
+	for _, i := range own {
+		sent.Add(i, claims[i])
+	}
+	sent.Finish(c.pool.Renew(ctx, sent.Items, sent.Report))
 	finish()
 
 	for i, shared := range all {

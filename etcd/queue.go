@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/queue"
 	"github.com/anylock/anylock/internal/sessions"
@@ -147,43 +148,59 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 	})
 }
 
+// deleteIfCreatedAt deletes a claim's key, unless a later claim has that key by now.
+func deleteIfCreatedAt(key string, revision int64) clientv3.Op {
+	return clientv3.OpTxn(createdAt(key, revision), []clientv3.Op{clientv3.OpDelete(key)}, nil)
+}
+
 func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	var deletes []clientv3.Op
-	var deleted, unknown []int // positions in claims
-	var unknownNames []string
-	addDelete := func(i int, key string, revision int64) {
-		deleted = append(deleted, i)
-		deletes = append(deletes, clientv3.OpTxn(createdAt(key, revision), []clientv3.Op{clientv3.OpDelete(key)}, nil))
-	}
+	known, unknown := batch.NewPart[backend.Claim](report), batch.NewPart[backend.Claim](report)
 	for i := range claims {
-		if cl := &claims[i]; cl.Ref == "" {
-			unknown, unknownNames = append(unknown, i), append(unknownNames, cl.Name)
+		if claims[i].Ref == "" {
+			unknown.Add(i, claims[i])
 		} else {
-			addDelete(i, c.key(cl), revisionOf(cl))
+			known.Add(i, claims[i])
 		}
 	}
-	for j, o := range c.queues(ctx, unknownNames) {
-		i := unknown[j]
+	c.removeByRef(ctx, known.Items, known.Report)
+	c.removeByID(ctx, unknown.Items, unknown.Report)
+	return nil
+}
+
+func (c *conn) removeByRef(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) {
+	deletes := make([]clientv3.Op, len(claims))
+	for i := range claims {
+		deletes[i] = deleteIfCreatedAt(c.key(&claims[i]), revisionOf(&claims[i]))
+	}
+	var refused errgroup.Group
+	refused.SetLimit(maxParts)
+	for i, o := range c.run(ctx, c.send, deletes) {
+		if !isFull(o.err) {
+			report(i, o.txn.GetSucceeded(), o.err)
+			continue
+		}
+		refused.Go(func() error {
+			found, err := c.deletePlainly(ctx, &claims[i])
+			report(i, found, err)
+			return nil
+		})
+	}
+	_ = refused.Wait() // The errors have been reported.
+}
+
+// removeByID does not fall back on deletePlainly when the store is full. The claim may be
+// another client's, which may give its key to a new claim at any time.
+func (c *conn) removeByID(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) {
+	deletes := batch.NewPart[clientv3.Op](report)
+	for i, o := range c.queues(ctx, queue.Names(claims)) {
 		all, keys := entries(c.dir(claims[i].Name), o.read.GetKvs())
 		if at := queue.Index(all, claims[i].ID); at >= 0 {
-			addDelete(i, keys[at], all[at].Seq)
+			deletes.Add(i, deleteIfCreatedAt(keys[at], all[at].Seq))
 		} else {
 			report(i, false, o.err)
 		}
 	}
-	var refused errgroup.Group
-	refused.SetLimit(maxParts)
-	for j, o := range c.run(ctx, c.send, deletes) {
-		// Without a Ref the claim may be another client's, which may reuse its key at any time.
-		if i := deleted[j]; !isFull(o.err) || claims[i].Ref == "" {
-			report(i, o.txn.GetSucceeded(), o.err)
-		} else {
-			refused.Go(func() error {
-				found, err := c.deletePlainly(ctx, &claims[i])
-				report(i, found, err)
-				return nil
-			})
-		}
+	for i, o := range c.run(ctx, c.send, deletes.Items) {
+		deletes.Report(i, o.txn.GetSucceeded(), o.err)
 	}
-	return refused.Wait()
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/queue"
 )
 
@@ -29,7 +29,7 @@ type target struct {
 
 // run works on all stripes at once, so that one whose guard is stuck delays no other.
 func (r request[R]) run(ctx context.Context, c *conn, report backend.Report[R]) error {
-	byStripe := map[*stripe][]target{}
+	byStripe := map[*stripe]*batch.Part[target, R]{}
 	for i, name := range r.names {
 		s, path := c.locate(name)
 		if r.peek != nil {
@@ -40,13 +40,15 @@ func (r request[R]) run(ctx context.Context, c *conn, report backend.Report[R]) 
 				}
 			}
 		}
-		byStripe[s] = append(byStripe[s], target{i, path})
+		if byStripe[s] == nil {
+			byStripe[s] = batch.NewPart[target](report)
+		}
+		byStripe[s].Add(i, target{i, path})
 	}
-	var wg sync.WaitGroup
-	for s, targets := range byStripe {
-		wg.Go(func() { r.editAll(ctx, c, s, targets, report) })
-	}
-	wg.Wait()
+	batch.Run(byStripe, len(c.stripes), func(s *stripe, targets []target, report backend.Report[R]) error {
+		r.editAll(ctx, c, s, targets, report)
+		return nil
+	})
 	return nil
 }
 
@@ -72,8 +74,8 @@ func (r request[R]) editAll(ctx context.Context, c *conn, s *stripe, targets []t
 		c.written.Store(true)
 		err = errors.Join(err, counter.Sync(), counter.Close())
 	}
-	for j, target := range targets {
-		report(target.index, results[j], errors.Join(err, errs[j]))
+	for j := range targets {
+		report(j, results[j], errors.Join(err, errs[j]))
 	}
 }
 

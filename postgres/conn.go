@@ -14,6 +14,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/background"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/inbox"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/pace"
@@ -139,8 +140,7 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 // cannot commit.
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	standings, err := c.standings(ctx, claims)
-	var granted []backend.Claim
-	var positions []int
+	granted := batch.NewPart[backend.Claim](report)
 	for i, s := range standings {
 		if s.State != backend.Granted {
 			report(i, s, nil)
@@ -148,18 +148,18 @@ func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend
 		}
 		cl := claims[i]
 		cl.Seq = s.Seq
-		granted, positions = append(granted, cl), append(positions, i)
+		granted.Add(i, cl)
 	}
-	if len(granted) == 0 {
+	if len(granted.Items) == 0 {
 		return err
 	}
 	sent := time.Now()
-	return c.Renew(ctx, granted, func(j int, r backend.Renewal, err error) {
+	return c.Renew(ctx, granted.Items, func(j int, r backend.Renewal, err error) {
 		s := backend.Standing{State: backend.Absent}
 		if r.Alive {
-			s = backend.Standing{State: backend.Granted, Seq: granted[j].Seq, From: sent}
+			s = backend.Standing{State: backend.Granted, Seq: granted.Items[j].Seq, From: sent}
 		}
-		report(positions[j], s, err)
+		granted.Report(j, s, err)
 	})
 }
 
@@ -194,14 +194,9 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 		ID     string
 		Locked bool
 	}
-	pending := make([]int, len(claims))
-	for i := range pending {
-		pending[i] = i
-	}
 	for tries := 1; ; tries++ {
-		batch := each(pending, func(i *int) backend.Claim { return claims[*i] })
-		rows, err := run(ctx, c, newRequest(renewal, with(renewClaims, resources(queue.Names(batch)), ids(batch),
-			each(batch, func(cl *backend.Claim) int64 { return cl.Seq }))), pgx.RowToStructByPos[row])
+		rows, err := run(ctx, c, newRequest(renewal, with(renewClaims, resources(queue.Names(claims)), ids(claims),
+			each(claims, func(cl *backend.Claim) int64 { return cl.Seq }))), pgx.RowToStructByPos[row])
 		if err != nil {
 			return err
 		}
@@ -209,15 +204,15 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 		for _, r := range rows {
 			missed[r.ID] = r
 		}
-		var locked []int
-		for _, i := range pending {
+		locked := batch.NewPart[backend.Claim](report)
+		for i := range claims {
 			if r, found := missed[claims[i].ID]; r.Locked {
-				locked = append(locked, i)
+				locked.Add(i, claims[i])
 			} else {
 				report(i, backend.Renewal{Alive: !found}, nil)
 			}
 		}
-		if pending = locked; len(pending) == 0 {
+		if claims, report = locked.Items, locked.Report; len(claims) == 0 {
 			return nil
 		} else if tries > maxRetries {
 			return errRowLocked

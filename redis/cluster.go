@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/redisq"
 )
 
@@ -45,9 +46,9 @@ var slotTags = sync.OnceValue(func() *[slots]int32 {
 })
 
 // A shard is the part of a batch that goes to one primary.
-type shard struct {
+type shard[T, R any] struct {
 	calls []*redisq.Call
-	items [][]int // of each call, its items' positions in the batch
+	parts []*batch.Part[T, R] // the items of each call
 }
 
 // runOnCluster makes a call for each slot, and sends each primary its own in one
@@ -55,29 +56,21 @@ type shard struct {
 func runOnCluster[T, R any](ctx context.Context, c *conn, items []T, name func(*T) string, replicas int,
 	build func([]T) *redisq.Call, report backend.Report[R], answer func(item *T, r redisq.Reply, j int) R,
 ) error {
-	bySlot := map[int][]int{}
-	for i := range items {
-		slot := slotOf(c.keys.Lock(name(&items[i])))
-		bySlot[slot] = append(bySlot[slot], i)
-	}
-	shards, err := redisq.Bound(ctx, c.server, func() (map[*redis.Client]*shard, error) {
-		shards := map[*redis.Client]*shard{}
-		for slot, positions := range bySlot {
-			part := make([]T, len(positions))
-			for j, i := range positions {
-				part[j] = items[i]
-			}
-			call := build(part)
+	bySlot := batch.Split(items, report, func(item *T) int { return slotOf(c.keys.Lock(name(item))) })
+	shards, err := redisq.Bound(ctx, c.server, func() (map[*redis.Client]*shard[T, R], error) {
+		shards := map[*redis.Client]*shard[T, R]{}
+		for slot, part := range bySlot {
+			call := build(part.Items)
 			call.Declare, call.Counter = true, c.keys.Counter()+"{"+strconv.Itoa(int(slotTags()[slot]))+"}"
 			primary, err := c.cluster.MasterForKey(ctx, call.Key())
 			if err != nil {
 				return nil, err
 			}
 			if shards[primary] == nil {
-				shards[primary] = &shard{}
+				shards[primary] = &shard[T, R]{}
 			}
 			s := shards[primary]
-			s.calls, s.items = append(s.calls, call), append(s.items, positions)
+			s.calls, s.parts = append(s.calls, call), append(s.parts, part)
 		}
 		return shards, nil
 	})
@@ -85,12 +78,13 @@ func runOnCluster[T, R any](ctx context.Context, c *conn, items []T, name func(*
 	for primary, s := range shards {
 		wg.Go(func() {
 			for n, r := range c.runOnPrimary(ctx, primary, s.calls, replicas) {
-				for j, i := range s.items[n] {
-					var result R
-					if r.Err == nil {
-						result = answer(&items[i], r.Reply, j)
-					}
-					report(i, result, r.Err)
+				part := s.parts[n]
+				if r.Err != nil {
+					part.Finish(r.Err)
+					continue
+				}
+				for i := range part.Items {
+					part.Report(i, answer(&part.Items[i], r.Reply, i), nil)
 				}
 			}
 		})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/background"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 )
 
@@ -109,7 +110,7 @@ func (c *conn) enqueue(ctx context.Context, s *session, acl []zk.ACL, claims []b
 		standing.TTL, standing.From = ttl, sent
 		report(i, standing, err)
 	}
-	var contended []int
+	contended := batch.NewPart[backend.Claim](answer)
 	for i := range claims {
 		cl, stat := &claims[i], results[2*i+1].Stat
 		switch cl.Ref = refOf(path.Base(results[2*i].String), stat.Mzxid); {
@@ -119,14 +120,10 @@ func (c *conn) enqueue(ctx context.Context, s *session, acl []zk.ACL, claims []b
 		case cl.NoWait && cl.Limit == 1:
 			answer(i, backend.Standing{State: backend.Waiting, Ref: cl.Ref}, nil)
 		default:
-			contended = append(contended, i)
+			contended.Add(i, *cl)
 		}
 	}
-	return each(len(contended), func(j int) error {
-		standing, err := c.standing(ctx, &claims[contended[j]])
-		answer(contended[j], standing, err)
-		return nil
-	})
+	return c.Check(ctx, contended.Items, contended.Report)
 }
 
 // present runs an operation on each claim's znode, and reports which were there.
@@ -187,23 +184,22 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 
 // remove is Release for the claims of one session.
 func (c *conn) remove(ctx context.Context, s *session, claims []backend.Claim, report backend.Report[bool]) error {
-	var known []backend.Claim
-	var positions, unknown []int
+	known, unknown := batch.NewPart[backend.Claim](report), batch.NewPart[backend.Claim](report)
 	for i := range claims {
 		if claims[i].Ref == "" {
-			unknown = append(unknown, i)
+			unknown.Add(i, claims[i])
 		} else {
-			known, positions = append(known, claims[i]), append(positions, i)
+			known.Add(i, claims[i])
 		}
 		defer c.noteRelease(c.dir(claims[i].Name))
 	}
-	if len(known) > 0 {
+	if len(known.Items) > 0 {
 		remove := func(path string) any { return &zk.DeleteRequest{Path: path, Version: -1} }
-		if err := c.present(ctx, s, known, remove, func(j int, found bool, err error) { report(positions[j], found, err) }); err != nil {
+		if err := c.present(ctx, s, known.Items, remove, known.Report); err != nil {
 			return err
 		}
 	}
-	if len(unknown) == 0 {
+	if len(unknown.Items) == 0 {
 		return nil
 	}
 	// Once a create has had its answer, or its connection has been replaced, the
@@ -216,9 +212,9 @@ func (c *conn) remove(ctx context.Context, s *session, claims []backend.Claim, r
 	if err := s.sync(ctx); err != nil {
 		return err
 	}
-	return each(len(unknown), func(j int) error {
-		found, err := c.removeByID(ctx, s, &claims[unknown[j]])
-		report(unknown[j], found, err)
+	return each(len(unknown.Items), func(i int) error {
+		found, err := c.removeByID(ctx, s, &unknown.Items[i])
+		unknown.Report(i, found, err)
 		return nil
 	})
 }

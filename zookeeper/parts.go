@@ -1,6 +1,9 @@
 package zookeeper
 
-import "github.com/anylock/anylock/backend"
+import (
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
+)
 
 // maxRequestBytes keeps a transaction, and the longer form in which the servers log
 // it, under their limit of 1 MiB. A server hangs up on a request that is over it.
@@ -12,38 +15,18 @@ const maxRequestBytes = 768 << 10
 func inParts[R any](claims []backend.Claim, sessionOf func(*backend.Claim) *session, claimBytes int, report backend.Report[R],
 	handle func(*session, []backend.Claim, backend.Report[R]) error,
 ) error {
-	type part struct {
-		session   *session
-		claims    []backend.Claim
-		positions []int
+	type key struct {
+		session *session
+		request int
 	}
-	var parts []*part
-	latest := map[*session]*part{}
-	for i := range claims {
-		s := sessionOf(&claims[i])
-		p := latest[s]
-		if p == nil || (len(p.claims)+1)*claimBytes > maxRequestBytes {
-			p = &part{session: s}
-			parts, latest[s] = append(parts, p), p
-		}
-		p.claims, p.positions = append(p.claims, claims[i]), append(p.positions, i)
-	}
-	if len(parts) == 1 {
-		return handle(parts[0].session, claims, report)
-	}
-	return each(len(parts), func(n int) error {
-		p := parts[n]
-		reported := make([]bool, len(p.claims))
-		err := handle(p.session, p.claims, func(j int, result R, err error) {
-			reported[j] = true
-			report(p.positions[j], result, err)
-		})
-		for j, i := range p.positions {
-			if !reported[j] && err != nil {
-				var none R
-				report(i, none, err)
-			}
-		}
-		return nil
+	perRequest, counts := max(maxRequestBytes/claimBytes, 1), map[*session]int{}
+	parts := batch.Split(claims, report, func(cl *backend.Claim) key {
+		s := sessionOf(cl)
+		counts[s]++
+		return key{s, (counts[s] - 1) / perRequest}
 	})
+	batch.Run(parts, maxParallel, func(k key, claims []backend.Claim, report backend.Report[R]) error {
+		return handle(k.session, claims, report)
+	})
+	return nil
 }

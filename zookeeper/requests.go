@@ -9,6 +9,9 @@ import (
 	"github.com/go-zookeeper/zk"
 )
 
+// maxParallel is the most requests that one step of a call makes at once.
+const maxParallel = 64
+
 // each makes n requests at once, which the server can commit together.
 func each(n int, do func(i int) error) error {
 	if n == 1 {
@@ -17,7 +20,7 @@ func each(n int, do func(i int) error) error {
 	errs := make([]error, n)
 	var wg sync.WaitGroup
 	var next atomic.Int64
-	for range min(n, 64) {
+	for range min(n, maxParallel) {
 		wg.Go(func() {
 			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
 				errs[i] = do(int(i))

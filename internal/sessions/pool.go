@@ -19,10 +19,15 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 )
 
-// capacity is the most claims on a session, so that it can be listed in one request.
-const capacity = 1024
+const (
+	// capacity is the most claims on a session, so that it can be listed in one request.
+	capacity = 1024
+	// maxParts is for how many sessions one batch has requests in flight at once.
+	maxParts = 8
+)
 
 // ErrGone says that the store no longer has a session.
 var ErrGone = errors.New("the session has ended")
@@ -102,7 +107,7 @@ type Enqueue func(ctx context.Context, session string, claims []backend.Claim, r
 // Acquire is backend.Conn's.
 func (p *Pool) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing], enqueue Enqueue) error {
 	wholeSeconds := func(cl *backend.Claim) time.Duration { return (cl.TTL + time.Second - 1).Truncate(time.Second) }
-	eachGroup(claims, wholeSeconds, report, func(ttl time.Duration, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	batch.Run(batch.Split(claims, report, wholeSeconds), maxParts, func(ttl time.Duration, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 		err := p.acquire(ctx, ttl, claims, report, enqueue)
 		if errors.Is(err, ErrGone) {
 			err = p.acquire(ctx, ttl, claims, report, enqueue)
@@ -209,7 +214,7 @@ func (p *Pool) refresh(ctx context.Context, s *session, age time.Duration) (time
 
 // Renew is backend.Conn's.
 func (p *Pool) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	eachGroup(claims, p.sessionOf, report, func(s *session, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+	batch.Run(batch.Split(claims, report, p.sessionOf), maxParts, func(s *session, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 		from, present, err := p.renew(ctx, s, claims)
 		failures, partial := errors.AsType[ClaimErrors](err)
 		if partial {

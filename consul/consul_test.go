@@ -72,16 +72,6 @@ func through(t *testing.T, s *servers.Store, intercept func(http.ResponseWriter,
 	return s.URLVia(proxy.Listener.Addr().String())
 }
 
-// eventually waits until a condition holds.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for ctx := storetest.Within(t); !holds(); time.Sleep(20 * time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatal("gave up waiting until", what)
-		}
-	}
-}
-
 func TestSecure(t *testing.T) {
 	s := servers.Need(t, servers.Consul, servers.Options{TLS: true, Auth: true})
 	t.Run("no right to the node", func(t *testing.T) {
@@ -194,7 +184,7 @@ func TestOneServer(t *testing.T) {
 		_, err = l.Lock(nil)
 		storetest.Must(t, err)
 		defer l.Unlock()
-		eventually(t, "the reader is told", func() bool { return reader.Err() != nil })
+		storetest.Eventually(t, "the reader is told", func() bool { return reader.Err() != nil })
 	})
 	run("a waiter watches through the leader", func(t *testing.T) {
 		storetest.Lock(t, storetest.Open(t, s.URL()), "x")
@@ -205,7 +195,7 @@ func TestOneServer(t *testing.T) {
 			}
 			return false
 		})), "x")
-		eventually(t, "the waiter watches", func() bool { return len(watches) > 0 })
+		storetest.Eventually(t, "the waiter watches", func() bool { return len(watches) > 0 })
 		if (<-watches).Has("stale") {
 			t.Error("a follower may answer the watch, and miss a key that came and went")
 		}
@@ -305,7 +295,7 @@ func TestNamespacesThatAURLWouldChange(t *testing.T) {
 			once(t, c, "kept", time.Hour, func() {})
 			once(t, c, "kept", time.Hour, func() { t.Error("the function ran again") })
 			storetest.Exercise(t, storetest.ByURL(t, url))
-			eventually(t, "only the kept result and its expiry are left", func() bool {
+			storetest.Eventually(t, "only the kept result and its expiry are left", func() bool {
 				once(t, c, "brief", 100*time.Millisecond, func() {})
 				time.Sleep(1500 * time.Millisecond)
 				_, tree, _, err := direct(t, s).KV().Txn(api.KVTxnOps{{Verb: api.KVGetTree, Key: namespace + "/"}}, nil)

@@ -3,7 +3,6 @@ package consul_test
 import (
 	"testing"
 
-	"github.com/anylock/anylock/internal/testing/relay"
 	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/internal/testing/storetest"
 )
@@ -20,9 +19,7 @@ func TestAnAgentWithoutServersIsPassedOver(t *testing.T) {
 func TestASilentConnectionIsReplacedOverTLS(t *testing.T) {
 	t.Parallel()
 	s := servers.Need(t, servers.Consul, servers.Options{TLS: true})
-	r, err := relay.Start(s.Nodes[0].Addr)
-	storetest.Must(t, err)
-	t.Cleanup(r.Close)
+	r := storetest.Relay(t, s.Nodes[0].Addr)
 	c := storetest.Open(t, s.URLVia(r.Addr())+"&timeout=3")
 	held := storetest.Lock(t, c, "held")
 	r.Detain()

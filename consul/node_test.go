@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/testing/relay"
 	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/internal/testing/storetest"
 )
@@ -21,7 +20,7 @@ import (
 // may register its bare node once more.
 func awaitDeregistration(t *testing.T, raw *api.Client, node string) {
 	t.Helper()
-	eventually(t, node+" is deregistered", func() bool {
+	storetest.Eventually(t, node+" is deregistered", func() bool {
 		checks, _, err := raw.Health().Node(node, nil)
 		return err == nil && len(checks) == 0
 	})
@@ -148,19 +147,18 @@ func TestWithoutTheSharedNode(t *testing.T) {
 		successors.Wait()
 	})
 	t.Run("a later client removes what is left on idle names", func(t *testing.T) {
-		r, err := relay.Start(s.Nodes[0].Addr)
-		storetest.Must(t, err)
+		r := storetest.Relay(t, s.Nodes[0].Addr)
 		dead := storetest.Open(t, "consul://"+r.Addr()+"?ttl=2&timeout=2&token="+token)
 		held := storetest.Lock(t, dead, "idle")
 		storetest.Lock(t, dead, "idle-shared", anylock.Shared())
-		_, err = raw.KV().Put(&api.KVPair{Key: "anylock/idle/note", Value: []byte("not a claim")}, nil)
+		_, err := raw.KV().Put(&api.KVPair{Key: "anylock/idle/note", Value: []byte("not a claim")}, nil)
 		storetest.Must(t, err)
 		r.Close()
 		endSession(t, "anylock/idle")
 		time.Sleep(held.TTL() + 100*time.Millisecond) // the lock delay
 
 		storetest.Lock(t, storetest.Open(t, onServer), "new")
-		eventually(t, "only the key that is not a claim is left", func() bool {
+		storetest.Eventually(t, "only the key that is not a claim is left", func() bool {
 			keys, _, err := raw.KV().Keys("anylock/idle", "", nil)
 			storetest.Must(t, err)
 			return slices.Equal(keys, []string{"anylock/idle/note"})
@@ -178,7 +176,7 @@ func TestAnotherDatacenter(t *testing.T) {
 	}
 	near, far := start(0, false), start(1, true)
 	storetest.Must(t, direct(t, near).Agent().Join(wan[1], true))
-	eventually(t, "the datacenters know each other", func() bool {
+	storetest.Eventually(t, "the datacenters know each other", func() bool {
 		names, _ := direct(t, near).Catalog().Datacenters()
 		return len(names) == 2
 	})

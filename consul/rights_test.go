@@ -70,7 +70,7 @@ func TestTooFewRights(t *testing.T) {
 		policy.Rules += `key_prefix "anylock/revoked" { policy = "deny" }`
 		_, _, err := raw.ACL().PolicyUpdate(policy, nil)
 		storetest.Must(t, err)
-		eventually(t, "the revoked lock is lost", func() bool { return revoked.Err() != nil })
+		storetest.Eventually(t, "the revoked lock is lost", func() bool { return revoked.Err() != nil })
 		time.Sleep(time.Second)
 		storetest.Must(t, kept.Err())
 	})

@@ -17,7 +17,6 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/etcd"
-	"github.com/anylock/anylock/internal/testing/relay"
 	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/internal/testing/storetest"
 )
@@ -123,9 +122,7 @@ func TestOneServer(t *testing.T) {
 		storetest.Is(t, held.Err(), anylock.ErrLost)
 	})
 	t.Run("a waiter survives a compaction while it is cut off", func(t *testing.T) {
-		link, err := relay.Start(s.Nodes[0].Addr)
-		storetest.Must(t, err)
-		defer link.Close()
+		link := storetest.Relay(t, s.Nodes[0].Addr)
 		a, b := storetest.Open(t, s.URL()), storetest.Open(t, s.URLVia(link.Addr())+"?ttl=10m")
 		defer b.Close()
 		held, waiter := storetest.Lock(t, a, "x"), storetest.Begin(t, b, "x")

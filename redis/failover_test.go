@@ -62,18 +62,9 @@ func TestARepeatedAcquireWaitsForReplicas(t *testing.T) {
 		_, err := c.TryLock(ctx, "x")
 		result <- err
 	}()
-	until(t, "the primary has the grant", func() bool { return raw.Exists(ctx, "anylock:x").Val() == 1 })
+	storetest.Eventually(t, "the primary has the grant", func() bool { return raw.Exists(ctx, "anylock:x").Val() == 1 })
 	link.Reset()
 	storetest.Is(t, <-result, anylock.ErrUnavailable)
-}
-
-func until(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for ctx := storetest.Within(t); !done(); time.Sleep(10 * time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatalf("%s: that has not happened", what)
-		}
-	}
 }
 
 // After SENTINEL FAILOVER the old primary stays up and closes no connection, until a
@@ -88,18 +79,18 @@ func TestClientsLeaveAnOldPrimary(t *testing.T) {
 	a, b := storetest.Open(t, s.URL()), storetest.Open(t, s.URL())
 	storetest.Lock(t, a, "x")
 	storetest.Begin(t, b, "x")
-	until(t, "the waiter listens", func() bool { return listeners(old) == 1 })
+	storetest.Eventually(t, "the waiter listens", func() bool { return listeners(old) == 1 })
 
 	storetest.Must(t, old.Do(ctx, "acl", "setuser", "default", "-slaveof", "-replicaof", "-client|kill").Err())
 	storetest.Must(t, direct(t, s, s.Agents[0].Addr).Do(ctx, "sentinel", "failover", servers.SentinelMaster).Err())
-	until(t, "the sentinels name another primary", func() bool {
+	storetest.Eventually(t, "the sentinels name another primary", func() bool {
 		next, err := s.Leader(ctx)
 		storetest.Must(t, err)
 		primary = next
 		return next.Addr != old.Options().Addr
 	})
-	until(t, "the waiter listens to the new primary", func() bool { return listeners(direct(t, s, primary.Addr)) == 1 })
-	until(t, "no client is left on the old primary", func() bool {
+	storetest.Eventually(t, "the waiter listens to the new primary", func() bool { return listeners(direct(t, s, primary.Addr)) == 1 })
+	storetest.Eventually(t, "no client is left on the old primary", func() bool {
 		return listeners(old) == 0 && !strings.Contains(old.ClientList(ctx).Val(), "cmd=eval")
 	})
 }
@@ -109,7 +100,7 @@ func TestClientsLeaveASilentSentinel(t *testing.T) {
 	ctx := storetest.Within(t)
 	c := storetest.Open(t, s.URL()+"&ttl=1m&timeout=10s")
 	followed := -1
-	until(t, "the client follows a sentinel", func() bool {
+	storetest.Eventually(t, "the client follows a sentinel", func() bool {
 		followed = slices.IndexFunc(s.Agents, func(sentinel *servers.Node) bool {
 			return strings.Contains(direct(t, s, sentinel.Addr).ClientList(ctx).Val(), "cmd=subscribe")
 		})

@@ -11,7 +11,6 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testing/relay"
 	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/redlock"
@@ -33,9 +32,7 @@ func TestThreeServers(t *testing.T) {
 	t.Run("a user's clients", func(t *testing.T) { storetest.Exercise(t, storetest.Over(t, redlock.New(clients))) })
 
 	t.Run("servers must be independent", func(t *testing.T) {
-		alias, err := relay.Start(addrs[0])
-		storetest.Must(t, err)
-		defer alias.Close()
+		alias := storetest.Relay(t, addrs[0])
 		for _, hosts := range [][]string{addrs[:2], {addrs[0], addrs[1], addrs[0]}, {addrs[0], addrs[1], alias.Addr()}} {
 			storetest.Refused(t, s.URLVia(hosts...), anylock.ErrInvalid, "")
 		}

@@ -18,7 +18,6 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/layout"
-	"github.com/anylock/anylock/internal/testing/relay"
 	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/zookeeper"
@@ -93,8 +92,7 @@ func TestOneServer(t *testing.T) {
 		}
 	})
 	t.Run("a session follows its host to a new address", func(t *testing.T) {
-		old, err := relay.Start(addr)
-		storetest.Must(t, err)
+		old := storetest.Relay(t, addr)
 		var address atomic.Pointer[string]
 		address.Store(new(old.Addr()))
 		c := storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: []string{"zk.invalid:2181"},

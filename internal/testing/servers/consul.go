@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 var consulSoftware = software{"CONSUL", "consul", "hashicorp/consul:1.21", "Consul 1.7 or later"}
@@ -62,6 +63,11 @@ func startConsul(ctx context.Context, s *Store) error {
 		if isServer {
 			n.spec.peerAddr = address(raftPort)
 		}
+		// Version 1.7 can log a signal as caught, and then go on running.
+		n.spec.repeatStopAfter = 10 * time.Second
+		// If a peer joins a node of version 1.7 in the moment before that has announced itself,
+		// the node's gossip hangs for good.
+		n.spec.startsAlone = true
 		n.spec.ready = func(ctx context.Context) error { return consulReady(ctx, n) }
 	}
 	return launch(ctx, all)

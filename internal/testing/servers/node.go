@@ -27,6 +27,10 @@ type spec struct {
 	peerAddr string
 	// stopSignal asks for an orderly shutdown. The default is SIGTERM.
 	stopSignal syscall.Signal
+	// repeatStopAfter, if set, is when stopSignal is sent again to a server that has not exited.
+	repeatStopAfter time.Duration
+	// startsAlone keeps the store's other nodes from starting until this one listens.
+	startsAlone bool
 	// unprivileged is as in command.
 	unprivileged bool
 }
@@ -98,8 +102,8 @@ func (n *Node) Stop(ctx context.Context) error {
 	if err := current.signal(signal); err != nil {
 		return fmt.Errorf("stop %s: %w", n.name, err)
 	}
-	if n.store.Kind == Consul { // 1.7 can log the first signal as caught, and then go on running
-		defer time.AfterFunc(10*time.Second, func() { _ = current.signal(signal) }).Stop()
+	if n.spec.repeatStopAfter > 0 {
+		defer time.AfterFunc(n.spec.repeatStopAfter, func() { _ = current.signal(signal) }).Stop()
 	}
 	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
@@ -159,10 +163,8 @@ func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }
 func (n *Node) dataDir() string         { return n.path("data") }
 func (n *Node) logFile() string         { return n.path("log") }
 
-// spawn starts Consul's nodes one at a time. If a peer joins one of version 1.7 in the moment
-// before it has announced itself, that node's gossip hangs for good.
 func (n *Node) spawn(ctx context.Context) error {
-	if n.store.Kind != Consul {
+	if !n.spec.startsAlone {
 		return n.startProgram(ctx)
 	}
 	n.store.starting.Lock()

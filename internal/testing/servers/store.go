@@ -44,7 +44,7 @@ type Store struct {
 	ports     *portBlock
 	server    keyPair     // the servers' certificate
 	clientTLS *tls.Config // nil without Options.TLS
-	starting  sync.Mutex  // see Node.spawn
+	starting  sync.Mutex  // see spec.startsAlone
 	closeOnce sync.Once
 }
 

@@ -25,6 +25,16 @@ func Within(t testing.TB) context.Context {
 	return ctx
 }
 
+// Eventually waits until a condition holds.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for ctx := Within(t); !holds(); time.Sleep(10 * time.Millisecond) {
+		if ctx.Err() != nil {
+			t.Fatal("gave up waiting until", what)
+		}
+	}
+}
+
 // Is ends the test unless err matches want.
 func Is(t testing.TB, err, want error) {
 	t.Helper()

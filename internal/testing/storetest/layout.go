@@ -13,7 +13,6 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/dsn"
 )
 
 // FixtureName is the lock in every driver's fixture. It has an exclusive holder and a
@@ -74,11 +73,7 @@ func Layout(t *testing.T, url string, dump func() [][]string, load func(fields [
 }
 
 func writeFixture(t *testing.T, url string) backend.Conn {
-	target, err := dsn.Parse(url, &dsn.Options{})
-	Must(t, err)
-	b, err := target.Driver.Open(target.URL)
-	Must(t, err)
-	conn, err := b.Connect(backend.Settings{Namespace: "anylock", TTL: time.Minute, Timeout: 20 * time.Second})
+	conn, err := Backend(t, url).Connect(backend.Settings{Namespace: "anylock", TTL: time.Minute, Timeout: 20 * time.Second})
 	Must(t, err)
 	ctx := Within(t)
 	acquire := func(cl backend.Claim) backend.Claim {

@@ -2,6 +2,7 @@ package consul
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -92,11 +93,20 @@ func (c *conn) Purge(ctx context.Context) error {
 }
 
 func (c *conn) Close(ctx context.Context) error {
-	c.sweeper.Stop()
-	c.abandonedSweeper.Stop()
-	err := c.pool.Close(ctx)
-	if c.link != nil {
+	c.stopSweeping()
+	return errors.Join(c.pool.Close(ctx), c.Disconnect(ctx))
+}
+
+// Disconnect destroys no session. Only Renew and Acquire keep a session alive, so each then
+// expires, even on a user's client that stays open.
+func (c *conn) Disconnect(context.Context) error {
+	if c.stopSweeping(); c.link != nil {
 		c.link.CloseIdleConnections()
 	}
-	return err
+	return nil
+}
+
+func (c *conn) stopSweeping() {
+	c.sweeper.Stop()
+	c.abandonedSweeper.Stop()
 }

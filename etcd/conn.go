@@ -151,9 +151,14 @@ func (c *conn) Purge(ctx context.Context) error {
 
 func (c *conn) Close(ctx context.Context) error {
 	c.watches.stop()
-	err := c.pool.Close(ctx)
-	if c.login != nil {
-		err = errors.Join(err, c.client.Close())
+	return errors.Join(c.pool.Close(ctx), c.Disconnect(ctx))
+}
+
+// Disconnect revokes no lease. Only Renew and Acquire keep a lease alive, so each then expires,
+// even on a user's client that stays open.
+func (c *conn) Disconnect(context.Context) error {
+	if c.watches.stop(); c.login == nil {
+		return nil
 	}
-	return err
+	return c.client.Close()
 }

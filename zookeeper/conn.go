@@ -241,12 +241,25 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 }
 
 func (c *conn) Close(ctx context.Context) error {
+	c.tidyUp(ctx)
+	c.pool.close(ctx, (*link).close)
+	return nil
+}
+
+// Disconnect drops the connections without ending their sessions, which then time out.
+func (c *conn) Disconnect(ctx context.Context) error {
+	c.tidyUp(ctx)
+	c.pool.close(ctx, (*link).disconnect)
+	return nil
+}
+
+// tidyUp stops the housekeeping, and spends up to half of its time on removing the znodes of
+// locks that have no claim.
+func (c *conn) tidyUp(ctx context.Context) {
 	c.expirer.Stop()
 	c.sweeper.Stop()
 	deadline, _ := ctx.Deadline()
 	tidying, cancel := context.WithTimeout(ctx, time.Until(deadline)/2)
 	defer cancel()
 	c.sweep(tidying, 0)
-	c.pool.close(ctx)
-	return nil
 }

@@ -29,6 +29,7 @@ type link struct {
 	cancel           context.CancelFunc
 	timeout          atomic.Int64 // of the session, as the server set it
 	reads            atomic.Int64
+	muted            atomic.Bool // nothing more may reach a server
 	// unfiredWatches is the count that the session keeps.
 	unfiredWatches *atomic.Int32
 
@@ -125,7 +126,7 @@ func (l *link) fail(address string, err error) error {
 	return err
 }
 
-// A socket reads the session timeout from the server's first message.
+// A socket reads the session timeout from the server's first message, and obeys link.muted.
 type socket struct {
 	net.Conn
 	link    *link
@@ -154,6 +155,13 @@ func (s *socket) Read(p []byte) (int, error) {
 		}
 	}
 	return n, err
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	if s.link.muted.Load() {
+		return 0, net.ErrClosed
+	}
+	return s.Conn.Write(p)
 }
 
 func (l *link) observe(e zk.Event) {
@@ -231,6 +239,14 @@ func (l *link) hangUp() {
 	}
 }
 
+// disconnect is close, except that the session lasts until it times out. A zk.Conn cannot be
+// stopped without asking the server to end the session, so that request is made to fail.
+func (l *link) disconnect(ctx context.Context) {
+	l.muted.Store(true)
+	l.close(ctx)
+}
+
+// close ends the session, which removes its znodes.
 func (l *link) close(ctx context.Context) {
 	l.cancel()
 	done := make(chan struct{})

@@ -145,23 +145,23 @@ func (p *pool) closeEmpty(ctx context.Context) time.Duration {
 		return unused
 	})
 	p.mu.Unlock()
-	closeAll(ctx, empty)
+	closeAll(ctx, empty, (*link).close)
 	return 0
 }
 
-func (p *pool) close(ctx context.Context) {
+func (p *pool) close(ctx context.Context, end closeFunc) {
 	p.closer.Stop()
 	p.mu.Lock()
 	p.closed = true
 	members := slices.Clone(p.members)
 	p.mu.Unlock()
-	closeAll(ctx, members)
+	closeAll(ctx, members, end)
 }
 
-func closeAll(ctx context.Context, members []*member) {
+func closeAll(ctx context.Context, members []*member, end closeFunc) {
 	var closing sync.WaitGroup
 	for _, m := range members {
-		closing.Go(func() { m.close(ctx) })
+		closing.Go(func() { m.close(ctx, end) })
 	}
 	closing.Wait()
 }

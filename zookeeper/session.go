@@ -114,7 +114,10 @@ func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)
 	return none, ctx.Err()
 }
 
-func (s *session) close(ctx context.Context) {
+// A closeFunc is link.close or link.disconnect.
+type closeFunc func(*link, context.Context)
+
+func (s *session) close(ctx context.Context, end closeFunc) {
 	s.heartbeat.Stop()
 	s.nudger.Stop()
 	s.mu.Lock()
@@ -122,6 +125,6 @@ func (s *session) close(ctx context.Context) {
 	l := s.link
 	s.mu.Unlock()
 	if l != nil {
-		l.close(ctx)
+		end(l, ctx)
 	}
 }

@@ -84,6 +84,11 @@ func TestOneServer(t *testing.T) {
 			storetest.Must(t, errOf(raw.Create(f[0], []byte(f[1]), flags, anyone)))
 		})
 	})
+	t.Run("Disconnect leaves nothing running", func(t *testing.T) {
+		storetest.Must(t, errOf(raw.Sync("/"))) // Its goroutines start when it has connected.
+		storetest.DisconnectsCleanly(t, s)
+	})
+	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	t.Run("a chroot, and a host that is down", func(t *testing.T) {
 		hosts := []string{servers.Addresses(t, 1)[0], addr}
 		storetest.Exercise(t, storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: hosts, Chroot: "/a/b"})))

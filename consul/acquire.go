@@ -174,11 +174,14 @@ func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, view
 			for _, j := range queue.Blockers(entries, at) {
 				blockers = append(blockers, keys[entries[j].ID])
 			}
-			s = c.waiting(cl, entries[at].Seq, cl.Limit == 1 && at == 1 && blockers[0] == v.main, v.hasAbandoned(), blockers)
+			if first := entries[0]; first.Limit == 1 && keys[first.ID] != v.main {
+				s.Ahead++ // An exclusive claim waits until it has the main key, even if it is first.
+			}
+			s = c.waiting(cl, entries[at].Seq, s.Ahead, cl.Limit == 1 && at == 1 && blockers[0] == v.main, v.hasAbandoned(), blockers)
 		case cl.Limit > 1:
 			s = holding(inQueue, keys[cl.ID], s.Seq)
 		case v.held(): // by a later claim, which is about to give it back
-			s = c.waiting(cl, s.Seq, true, false, []*api.KVPair{v.main})
+			s = c.waiting(cl, s.Seq, 0, true, false, []*api.KVPair{v.main})
 		default:
 			moves[i], seqs[i] = c.promote(cl, session(cl), s.Seq, v.main), s.Seq
 			continue

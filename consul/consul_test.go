@@ -113,6 +113,9 @@ func TestOneServer(t *testing.T) {
 		t.Run(name, test)
 	}
 	run("a user's client", func(t *testing.T) { storetest.Exercise(t, storetest.Over(t, consul.New(raw))) })
+	run("Disconnect leaves nothing running", func(t *testing.T) { storetest.DisconnectsCleanly(t, s) })
+	run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
+	run("the contract over a user's client", func(t *testing.T) { storetest.Contract(t, consul.New(raw)) })
 	run("excludes api.Lock", func(t *testing.T) {
 		storetest.Excludes(t, storetest.Open(t, s.URL()), func() (func() error, error) {
 			l, err := raw.LockKey("anylock/x")
@@ -303,6 +306,18 @@ func TestNamespacesThatAURLWouldChange(t *testing.T) {
 				return len(tree.Results) == 2
 			})
 		})
+	}
+}
+
+func TestAWaiterThatPollsIsToldHowManyAreAhead(t *testing.T) {
+	t.Parallel()
+	s := servers.Need(t, servers.Consul, servers.Options{})
+	conn := storetest.Connect(t, storetest.Backend(t, s.URL()), "not//for/a/url")
+	storetest.Acquire(t, conn, storetest.Claims("x"))
+	for want := range 3 {
+		if got := storetest.Acquire(t, conn, storetest.Claims("x"))[0]; got.Wait != nil || got.Ahead != want {
+			t.Errorf("the claim behind %d waiters stands at %+v", want, got)
+		}
 	}
 }
 

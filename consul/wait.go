@@ -17,14 +17,14 @@ const longestWatch = 10 * time.Second
 const lockDelayPoll = 250 * time.Millisecond
 
 // waiting is the standing of a claim that waits for one of blockers to change.
-// delayed says that its queue has abandoned claims.
-func (c *conn) waiting(cl *backend.Claim, seq int64, head, delayed bool, blockers []*api.KVPair) backend.Standing {
+// ahead is as in backend.Standing, and delayed says that its queue has abandoned claims.
+func (c *conn) waiting(cl *backend.Claim, seq int64, ahead int, head, delayed bool, blockers []*api.KVPair) backend.Standing {
 	r, dir, since := ref{place: inQueue, index: uint64(seq)}, c.dir(cl.Name), cl.Since
 	switch {
 	case delayed: // the end of a lock delay changes no key, so it wakes nobody
-		return backend.Standing{State: backend.Waiting, Ref: r.String(), Poll: lockDelayPoll}
+		return backend.Standing{State: backend.Waiting, Ref: r.String(), Poll: lockDelayPoll, Ahead: ahead}
 	case c.noURLs.Load(): // a transaction cannot block
-		return backend.Standing{State: backend.Waiting, Ref: r.String()}
+		return backend.Standing{State: backend.Waiting, Ref: r.String(), Ahead: ahead}
 	}
 	// A claim at the head checks by trying to take the main key. That is a write, which
 	// pays after a wake-up but would be wasted on most of the polls above.

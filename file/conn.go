@@ -43,7 +43,7 @@ func (c *conn) locate(name string) (*stripe, string) {
 	return s, filepath.Join(s.dir, file)
 }
 
-func (*conn) Info() backend.Info { return backend.Info{Name: "file"} }
+func (*conn) Info() backend.Info { return backend.Info{Name: "file", OrdersClaims: true} }
 
 // Classify takes a file system that was always read-only for a wrong choice of folder,
 // and one that has become so for an outage, which waiters should sit out.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/conformance"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/memory"
 )
 
@@ -20,3 +21,5 @@ func TestConformance(t *testing.T) {
 			Faults: []conformance.Fault{{Name: "server paused", Inject: setDown(true), Heal: setDown(false)}}}
 	})
 }
+
+func TestContract(t *testing.T) { storetest.Contract(t, memory.New()) }

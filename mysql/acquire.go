@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/anylock/anylock/backend"
@@ -54,63 +55,73 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 // A stripe is a counter, and the claims that take their seq from it.
 type stripe struct {
 	counter string // the value in the column claim
-	claims  []*backend.Claim
+	claims  []rankedClaim
 }
 
-// byStripe returns the stripes in the one order in which all clients lock them.
-func byStripe(claims []backend.Claim) []stripe {
-	all := make([]stripe, stripes)
+// A rankedClaim's seq is the first number that its batch draws from the counter, plus its rank.
+// Claims on one name thus queue in the batch's order.
+type rankedClaim struct {
+	*backend.Claim
+	rank int
+}
+
+// byStripe returns the stripes in the one order in which all clients lock them, and how many
+// numbers to draw from each after the first.
+func byStripe(claims []backend.Claim) (all []stripe, extra int) {
+	all = make([]stripe, stripes)
+	ranks, extra := queue.Ranks(claims)
 	for i := range claims {
 		n := crc32.ChecksumIEEE([]byte(claims[i].Name)) % stripes
-		all[n] = stripe{fmt.Sprintf("'%d'", n), append(all[n].claims, &claims[i])}
+		all[n] = stripe{fmt.Sprintf("'%d'", n), append(all[n].claims, rankedClaim{&claims[i], ranks[i]})}
 	}
-	return slices.DeleteFunc(all, func(s stripe) bool { return s.claims == nil })
+	return slices.DeleteFunc(all, func(s stripe) bool { return s.claims == nil }), extra
 }
 
 // inserts returns the statements that queue claims. A claim that an earlier attempt
 // inserted keeps its seq.
 func (c *conn) inserts(sv *server, claims []backend.Claim) []string {
+	all, extra := byStripe(claims)
 	if sv.chainsInsertID {
-		return []string{c.insertByInsertID(sv, byStripe(claims))}
+		return []string{c.insertByInsertID(sv, all, extra)}
 	}
-	return c.insertByJoin(sv, byStripe(claims))
+	return c.insertByJoin(sv, all, extra)
 }
 
-// insertByInsertID passes each counter's new value to the rows after it in LAST_INSERT_ID.
-func (c *conn) insertByInsertID(sv *server, all []stripe) string {
+// insertByInsertID passes the first number drawn from each counter to the rows after it in LAST_INSERT_ID.
+func (c *conn) insertByInsertID(sv *server, all []stripe, extra int) string {
 	var rows []string
 	clock := now + " * " + sv.writeGuard
 	for _, s := range all {
-		rows = append(rows, "(LAST_INSERT_ID("+clock+"), "+c.counterColumns(s)+")")
+		rows = append(rows, fmt.Sprintf("(LAST_INSERT_ID(%s) + %d, %s)", clock, extra, c.counterColumns(s)))
 		for _, cl := range s.claims {
-			rows = append(rows, "(LAST_INSERT_ID(), "+c.claimColumns(cl)+")")
+			rows = append(rows, fmt.Sprintf("(LAST_INSERT_ID() + %d, %s)", cl.rank, c.claimColumns(cl.Claim)))
 		}
 		clock = now // one guard is enough
 	}
 	return insertClaims + "VALUES " + strings.Join(rows, ", ") +
-		" ON DUPLICATE KEY UPDATE seq = IF(resource = " + empty + ", LAST_INSERT_ID(GREATEST(seq + 1, " + now + ")), seq)"
+		" ON DUPLICATE KEY UPDATE seq = IF(resource = " + empty + ", LAST_INSERT_ID(GREATEST(seq + 1, " + now + ")) + " + strconv.Itoa(extra) + ", seq)"
 }
 
 // insertByJoin makes the counters that are missing, and then joins each new row with its
 // counter. That takes the server longer.
-func (c *conn) insertByJoin(sv *server, all []stripe) []string {
+func (c *conn) insertByJoin(sv *server, all []stripe, extra int) []string {
 	counters := list(all, ", ", func(s *stripe) string { return "(" + sv.writeGuard + ", " + c.counterColumns(*s) + ")" })
 	var rows []string
 	for _, s := range all {
-		rows = append(rows, "SELECT "+s.counter+", "+c.counterColumns(s))
+		rows = append(rows, "SELECT "+s.counter+", 0, "+c.counterColumns(s))
 		for _, cl := range s.claims {
-			rows = append(rows, "SELECT "+s.counter+", "+c.claimColumns(cl))
+			rows = append(rows, fmt.Sprintf("SELECT %s, %d, %s", s.counter, cl.rank, c.claimColumns(cl.Claim)))
 		}
 	}
 	// A first SELECT that has no rows names the columns.
-	const header = "SELECT '0' stripe, x'' ns, x'' res, x'' id, 0 lim, 0 expiry, 0 ttl, 0 since, 0 held, x'' own, x'' val FROM DUAL WHERE FALSE UNION ALL "
+	const header = "SELECT '0' stripe, 0 rnk, x'' ns, x'' res, x'' id, 0 lim, 0 expiry, 0 ttl, 0 since, 0 held, x'' own, x'' val FROM DUAL WHERE FALSE UNION ALL "
 	return []string{
 		insertClaims + "VALUES " + counters + " ON DUPLICATE KEY UPDATE seq = seq",
-		insertClaims + "SELECT GREATEST(counter.seq + 1, " + now + "), ns, res, id, lim, expiry, ttl, since, held, own, val " +
+		insertClaims + "SELECT GREATEST(counter.seq + 1, " + now + ") + rnk, ns, res, id, lim, expiry, ttl, since, held, own, val " +
 			"FROM (" + header + strings.Join(rows, " UNION ALL ") + ") fresh STRAIGHT_JOIN anylock_claims counter " +
 			"ON counter.namespace = " + c.namespace + " AND counter.resource = " + empty + " AND counter.claim = stripe " +
 			"WHERE " + sv.writeGuard + " FOR UPDATE ON DUPLICATE KEY UPDATE " +
-			"seq = IF(anylock_claims.resource = " + empty + ", GREATEST(anylock_claims.seq + 1, " + now + "), anylock_claims.seq)",
+			"seq = IF(anylock_claims.resource = " + empty + ", GREATEST(anylock_claims.seq + 1, " + now + ") + " + strconv.Itoa(extra) + ", anylock_claims.seq)",
 	}
 }
 

@@ -27,7 +27,7 @@ func connect(db *sql.DB, owned bool, s backend.Settings) *conn {
 	return c
 }
 
-func (*conn) Info() backend.Info { return backend.Info{Name: "mysql"} }
+func (*conn) Info() backend.Info { return backend.Info{Name: "mysql", OrdersClaims: true} }
 
 func (c *conn) Ping(ctx context.Context) error {
 	ctx, cancel := c.outliveCaller(ctx)

@@ -44,6 +44,8 @@ func testLaggingInsertID(t *testing.T, s *servers.Store) {
 			return laggingInsertID{conn}, err
 		}
 	})
+	storetest.Contract(t, mysql.New(lagging))
+
 	namespace := anylock.WithNamespace("lagging")
 	clients := []*anylock.Client{storetest.Open(t, s.URL(), namespace)}
 	for range 2 {

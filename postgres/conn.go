@@ -58,7 +58,7 @@ func (c *conn) sweep(ctx context.Context) (again time.Duration) {
 	return 12 * time.Second
 }
 
-func (*conn) Info() backend.Info { return backend.Info{Name: "postgres"} }
+func (*conn) Info() backend.Info { return backend.Info{Name: "postgres", OrdersClaims: true} }
 
 func (c *conn) column(ctx context.Context, r *request) ([]string, error) {
 	return run(ctx, c, r, func(row pgx.CollectableRow) (string, error) {
@@ -84,8 +84,9 @@ func ids(claims []backend.Claim) []string {
 }
 func stripeOf(cl *backend.Claim) int32 { return int32(crc32.ChecksumIEEE([]byte(cl.Name)) % stripes) }
 
-func lock(claims []backend.Claim) statement {
-	return with(lockCounters, slices.Compact(slices.Sorted(slices.Values(each(claims, stripeOf)))))
+// lock locks the claims' counters, and draws 1 + extra numbers from each.
+func lock(claims []backend.Claim, extra int) statement {
+	return with(lockCounters, slices.Compact(slices.Sorted(slices.Values(each(claims, stripeOf)))), extra)
 }
 
 // standings runs the first statements, and then finds where each claim stands.
@@ -124,11 +125,13 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 		}
 	}
 	defer c.sweeper.Start() // afterwards, so that it can use the same connection
-	standings, err := c.standings(ctx, claims, lock(claims), with(insertClaims, c.channel,
+	ranks, highest := queue.Ranks(claims)
+	standings, err := c.standings(ctx, claims, lock(claims, highest), with(insertClaims, c.channel,
 		resources(queue.Names(claims)), ids(claims), each(claims, stripeOf),
 		each(claims, func(cl *backend.Claim) int32 { return int32(cl.Limit) }),
 		each(claims, func(cl *backend.Claim) int64 { return cl.TTL.Microseconds() }),
-		each(claims, func(cl *backend.Claim) []byte { return layout.Record(&cl.Details) })))
+		each(claims, func(cl *backend.Claim) []byte { return layout.Record(&cl.Details) }),
+		each(ranks, func(rank *int) int32 { return int32(highest - *rank) })))
 	for i, s := range standings {
 		report(i, s, nil)
 	}
@@ -224,7 +227,7 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 // Release locks the counters too, so that it misses no claim that is being made.
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	names := resources(queue.Names(claims))
-	r := newRequest(finishing, lock(claims), with(notifyNext, names, ids(claims)), with(deleteClaims, names, ids(claims)))
+	r := newRequest(finishing, lock(claims, 0), with(notifyNext, names, ids(claims)), with(deleteClaims, names, ids(claims)))
 	found, err := c.column(ctx, r)
 	if err != nil {
 		return err

@@ -17,24 +17,25 @@ SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SELECT current_setting('transaction_read_only'), set_config('statement_timeout', $2, true), set_config('bytea_output', 'hex', true),
        CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`
 
-// lockCounters raises the counters of the stripes $2, in order. Their rows stay
-// locked until the commit, and the statements that follow see all earlier commits. The
+// lockCounters raises the counters of the stripes $2, in order, by at least 1 + $3. Their rows
+// stay locked until the commit, and the statements that follow see all earlier commits. The
 // clock keeps seq rising if a failover or a restore takes a counter back.
 //
 // The server sends a long reply before it commits, and waits if the client does not
 // read it. So what follows must return at most a short row for each claim of the batch.
 const lockCounters = `
 INSERT INTO anylock_counters AS c
-SELECT $1::text, stripe, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint FROM unnest($2::int[]) AS stripe
-ON CONFLICT (namespace, stripe) DO UPDATE SET seq = greatest(c.seq + 1, excluded.seq)`
+SELECT $1::text, stripe, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint + $3::int FROM unnest($2::int[]) AS stripe
+ON CONFLICT (namespace, stripe) DO UPDATE SET seq = greatest(c.seq + 1 + $3::int, excluded.seq)`
 
-// insertClaims leaves a claim in its place if the request is a repeat.
+// insertClaims numbers each claim so far below its counter as $9 says. It leaves a claim in its
+// place if the request is a repeat.
 const insertClaims = `
 INSERT INTO anylock_claims
-SELECT $1::text, n.resource, n.claim, (SELECT seq FROM anylock_counters WHERE namespace = $1 AND stripe = n.stripe),
+SELECT $1::text, n.resource, n.claim, (SELECT seq FROM anylock_counters WHERE namespace = $1 AND stripe = n.stripe) - n.below,
        n.max_holders, clock_timestamp() + n.ttl * interval '1 us', n.ttl * interval '1 us', $2::text, n.record
-FROM unnest($3::bytea[], $4::text[], $5::int[], $6::int[], $7::bigint[], $8::bytea[])
-  AS n (resource, claim, stripe, max_holders, ttl, record)
+FROM unnest($3::bytea[], $4::text[], $5::int[], $6::int[], $7::bigint[], $8::bytea[], $9::int[])
+  AS n (resource, claim, stripe, max_holders, ttl, record, below)
 ON CONFLICT DO NOTHING`
 
 const (

@@ -24,7 +24,7 @@ func connect(r *router, s backend.Settings) *conn {
 	return &conn{router: r, prefix: s.Namespace + "\x00"}
 }
 
-func (*conn) Info() backend.Info   { return backend.Info{Name: "raft"} }
+func (*conn) Info() backend.Info   { return backend.Info{Name: "raft", OrdersClaims: true} }
 func (*conn) Classify(error) error { return backend.ErrUnavailable }
 
 func (c *conn) Ping(ctx context.Context) error {

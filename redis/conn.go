@@ -49,7 +49,7 @@ func connect(client redis.UniversalClient, owned bool, s backend.Settings, o opt
 	return c, nil
 }
 
-func (*conn) Info() backend.Info       { return backend.Info{Name: "redis"} }
+func (*conn) Info() backend.Info       { return backend.Info{Name: "redis", OrdersClaims: true} }
 func (*conn) Classify(err error) error { return redisq.Classify(err) }
 
 func (c *conn) Ping(ctx context.Context) error {

@@ -31,6 +31,8 @@ func TestThreeServers(t *testing.T) {
 	}
 	t.Run("a user's clients", func(t *testing.T) { storetest.Exercise(t, storetest.Over(t, redlock.New(clients))) })
 
+	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, redlock.New(clients)) })
+
 	t.Run("servers must be independent", func(t *testing.T) {
 		alias := storetest.Relay(t, addrs[0])
 		for _, hosts := range [][]string{addrs[:2], {addrs[0], addrs[1], addrs[0]}, {addrs[0], addrs[1], alias.Addr()}} {

@@ -73,3 +73,15 @@ func Names(claims []backend.Claim) []string {
 	}
 	return names
 }
+
+// Ranks returns for each claim how many earlier ones in the batch have its name, and the highest
+// of those numbers. A driver that draws one number for a batch adds the ranks to avoid ties.
+func Ranks(claims []backend.Claim) (ranks []int, highest int) {
+	ranks, counts := make([]int, len(claims)), map[string]int{}
+	for i := range claims {
+		ranks[i] = counts[claims[i].Name]
+		counts[claims[i].Name]++
+		highest = max(highest, ranks[i])
+	}
+	return ranks, highest
+}

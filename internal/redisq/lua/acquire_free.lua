@@ -1,10 +1,12 @@
 -- The usual acquire, with as few commands as can be: every claim is exclusive and
--- every lock is free. They share one number, drawn as draw does.
+-- every lock is free. They share one number, drawn as draw does. A lock that comes twice is
+-- not free for its second claim, so such a batch takes the long way.
 do
-  local keys, n = {}, 0
+  local keys, n, seen = {}, 0, {}
   for i = 1, items do
-    if string.sub(ARGV[4 * i + 5], 9, 10) ~= '1 ' then break end
     local key = KEYS[i + 1]
+    if seen[key] or string.sub(ARGV[4 * i + 5], 9, 10) ~= '1 ' then break end
+    seen[key] = true
     keys[n + 1], keys[n + 2], n = key, prefix .. '=q{' .. key .. '}', n + 2
   end
   if n == 2 * items and call('EXISTS', unpack(keys)) == 0 then

@@ -75,10 +75,13 @@ type Pool struct {
 
 	mu      sync.Mutex
 	current map[time.Duration]*session // by the TTL asked for
-	all     map[*session]struct{}
-	byClaim map[string]slot
-	taken   map[uint64]struct{} // the slots' hashes; a collision only wastes one
-	seed    maphash.Seed
+	// creating has a context for each TTL whose next session is being made. It ends when other
+	// batches are to stop waiting for that.
+	creating map[time.Duration]context.Context
+	all      map[*session]struct{}
+	byClaim  map[string]slot
+	taken    map[uint64]struct{} // the slots' hashes; a collision only wastes one
+	seed     maphash.Seed
 }
 
 type session struct {
@@ -97,7 +100,8 @@ type session struct {
 // NewPool returns an empty Pool.
 func NewPool(store Store) *Pool {
 	return &Pool{store: store, tag: strings.ToLower(rand.Text()[:16]),
-		current: map[time.Duration]*session{}, all: map[*session]struct{}{}, byClaim: map[string]slot{}, taken: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
+		current: map[time.Duration]*session{}, creating: map[time.Duration]context.Context{},
+		all: map[*session]struct{}{}, byClaim: map[string]slot{}, taken: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
 }
 
 // Enqueue is backend.Conn's Acquire for claims on one session. It gives ErrGone,
@@ -118,16 +122,10 @@ func (p *Pool) Acquire(ctx context.Context, claims []backend.Claim, report backe
 }
 
 func (p *Pool) acquire(ctx context.Context, ttl time.Duration, claims []backend.Claim, report backend.Report[backend.Standing], enqueue Enqueue) error {
-	s, err := p.fresh(ctx, ttl)
+	s, from, err := p.assign(ctx, ttl, claims)
 	if err != nil {
 		return err
 	}
-	p.mu.Lock()
-	from := s.from
-	for i := range claims {
-		p.place(s, &claims[i])
-	}
-	p.mu.Unlock()
 
 	id, answered := s.ID(), make([]bool, len(claims))
 	err = enqueue(ctx, id, claims, func(i int, standing backend.Standing, err error) {
@@ -154,42 +152,11 @@ func (p *Pool) note(s *session, id string, cl *backend.Claim, state backend.Stat
 	case errors.As(err, new(unwrittenError)):
 	case err != nil:
 		s.uncertainClaims = append(s.uncertainClaims, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
-		p.quarantine(cl)
+		p.quarantineLocked(cl)
 	case state != backend.Absent:
 		return
 	}
-	p.forget(cl)
-}
-
-// fresh returns a session that has most of its TTL ahead of it.
-func (p *Pool) fresh(ctx context.Context, ttl time.Duration) (*session, error) {
-	p.mu.Lock()
-	s := p.current[ttl]
-	usable := s != nil && !s.gone && len(s.uncertainClaims) == 0 && s.claims < capacity && time.Since(s.from) < s.ttl
-	p.mu.Unlock()
-	if usable {
-		if _, err := p.refresh(ctx, s, s.ttl/5); !errors.Is(err, ErrGone) {
-			return s, err
-		}
-	}
-
-	s = &session{from: time.Now()}
-	var err error
-	if s.Session, s.ttl, err = p.store.CreateSession(ctx, ttl); err != nil {
-		return nil, err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	expired := func(s *session) bool { return s.gone || time.Since(s.from) > 3*s.ttl }
-	for old := range p.all {
-		if expired(old) {
-			delete(p.all, old)
-			p.vacate(old.quarantinedSlots...)
-		}
-	}
-	maps.DeleteFunc(p.current, func(_ time.Duration, s *session) bool { return expired(s) })
-	p.current[ttl], p.all[s] = s, struct{}{}
-	return s, nil
+	p.forgetLocked(cl)
 }
 
 // refresh keeps s alive unless that was done within age, and returns its from.
@@ -277,7 +244,7 @@ func (p *Pool) Release(ctx context.Context, claims []backend.Claim, report backe
 	return p.store.Remove(ctx, claims, func(i int, found bool, err error) {
 		p.mu.Lock()
 		if err == nil && claims[i].Ref != "" { // and not forced by this client, which still renews it
-			p.forget(&claims[i])
+			p.forgetLocked(&claims[i])
 		}
 		p.mu.Unlock()
 		report(i, found, err)

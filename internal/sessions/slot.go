@@ -7,10 +7,12 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-// A slot is a key's name that claims use in turn. A store remembers each key that was
-// deleted until it compacts, and walks past them all to read a queue. A request that
-// times out retires its session. If each session had its own names, reads would then
-// slow down and more requests would time out, so sessions share the pool's slots.
+// A slot is the last part of a key's name, which one claim after another uses.
+//
+// A store remembers each deleted key until it compacts, and walks past them all to read a queue.
+// So a client reuses a few names, rather than making one for each claim. The slots belong to the
+// pool and not to a session, because an acquire that times out retires its session. If each new
+// session brought new names, timeouts would slow reads down, and so cause more timeouts.
 type slot struct {
 	session *session
 	n       int
@@ -27,29 +29,32 @@ type Tagged interface {
 // reusedSlots is how many of a client's claims on one name have a slot of their own.
 const reusedSlots = 100
 
-func (p *Pool) place(s *session, cl *backend.Claim) {
-	at := slot{s, 0, maphash.String(p.seed, cl.Name)}
-	for ; at.n < reusedSlots; at.n, at.hash = at.n+1, at.hash+1 {
-		if _, taken := p.taken[at.hash]; !taken {
-			p.taken[at.hash] = struct{}{}
-			break
+// placeLocked puts claims on a session, each in the first slot of its name that is free.
+func (p *Pool) placeLocked(s *session, claims []backend.Claim) {
+	for i := range claims {
+		at := slot{s, 0, maphash.String(p.seed, claims[i].Name)}
+		for ; at.n < reusedSlots; at.n, at.hash = at.n+1, at.hash+1 {
+			if _, taken := p.taken[at.hash]; !taken {
+				p.taken[at.hash] = struct{}{}
+				break
+			}
 		}
+		p.byClaim[claims[i].ID] = at
 	}
-	p.byClaim[cl.ID] = at
-	s.claims++
+	s.claims += len(claims)
 }
 
-// forget frees a claim's slot.
-func (p *Pool) forget(cl *backend.Claim) {
+// forgetLocked frees a claim's slot.
+func (p *Pool) forgetLocked(cl *backend.Claim) {
 	if at, ok := p.byClaim[cl.ID]; ok {
 		at.session.claims--
 		delete(p.byClaim, cl.ID)
-		p.vacate(at)
+		p.vacateLocked(at)
 	}
 }
 
-// quarantine forgets a claim that may yet appear, and keeps its slot until its session ends.
-func (p *Pool) quarantine(cl *backend.Claim) {
+// quarantineLocked forgets a claim that may yet appear, and keeps its slot until its session ends.
+func (p *Pool) quarantineLocked(cl *backend.Claim) {
 	at := p.byClaim[cl.ID]
 	if _, lives := p.all[at.session]; lives {
 		at.session.claims--
@@ -58,7 +63,7 @@ func (p *Pool) quarantine(cl *backend.Claim) {
 	}
 }
 
-func (p *Pool) vacate(slots ...slot) {
+func (p *Pool) vacateLocked(slots ...slot) {
 	for _, at := range slots {
 		if at.n < reusedSlots {
 			delete(p.taken, at.hash)

@@ -3,6 +3,8 @@ package redlock_test
 import (
 	"context"
 	"errors"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -124,6 +126,40 @@ func TestThreeServers(t *testing.T) {
 				t.Errorf("Check gave the state %d and %v", s.State, err)
 			}
 		}))
+	})
+
+	t.Run("many batches of waiters all take their tickets to a slower server", func(t *testing.T) {
+		const batches, ahead = 16, 1 << 52
+		link := storetest.Relay(t, addrs[2])
+		conn := storetest.Connect(t, storetest.Backend(t, s.URLVia(addrs[0], addrs[1], link.Addr())), "tickets")
+		// Every lock is held. On two servers it also has a waiter, so those give a later ticket.
+		var all [][]backend.Claim
+		for b := range batches {
+			all = append(all, storetest.FullBatch(strconv.Itoa(b)))
+		}
+		for n, client := range clients {
+			pipe := client.Pipeline()
+			for _, cl := range slices.Concat(all...) {
+				key := "tickets:" + cl.Name
+				if pipe.Set(ctx, key, "another holder", time.Minute); n < 2 {
+					pipe.ZAdd(ctx, "tickets:=q{"+key+"}", redis.Z{Member: "a", Score: ahead})
+					pipe.ZAdd(ctx, "tickets:=e{"+key+"}", redis.Z{Member: "a", Score: float64(time.Now().Add(time.Minute).UnixMilli())})
+					pipe.HSet(ctx, "tickets:=c{"+key+"}", "a", "0 0 anylock 1 1 60000 0 0 ")
+				}
+			}
+			_, err := pipe.Exec(ctx)
+			storetest.Must(t, err)
+		}
+		link.Silence()
+		for _, claims := range all {
+			storetest.Acquire(t, conn, claims)
+		}
+		link.Heal()
+		for _, cl := range slices.Concat(all...) {
+			storetest.Eventually(t, "the third server has the others' ticket", func() bool {
+				return clients[2].ZScore(ctx, "tickets:=q{tickets:"+cl.Name+"}", cl.ID).Val() == ahead+1
+			})
+		}
 	})
 
 	t.Run("majorities do not admit too many permits", func(t *testing.T) {

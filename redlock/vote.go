@@ -193,13 +193,18 @@ func (b *ballot) ticket(i int) int64 {
 // yield acts on one server's answer. A later Check renumbers a vote, so a yield
 // that comes late cannot take away one that has been counted.
 func (c *conn) yield(b *ballot, tickets map[int]int64, a answer[redisq.Reply]) {
+	var concessions []redisq.Concession
 	for i, ticket := range tickets {
 		cl, p := &b.claims[i], a.value.Place(i)
 		if p.Ticket > 0 {
 			c.pushes.noteQueued(cl.ID, a.node)
 		}
 		if p.Seq > 0 || p.Present() && p.Ticket != ticket {
-			c.nodes[a.node].ordered.send(c.keys.Yield(cl, ticket, max(p.Seq, cl.Seq)), func(redisq.Reply, error) {})
+			concessions = append(concessions, redisq.Concession{Name: cl.Name, ID: cl.ID, Ticket: ticket, Seq: max(p.Seq, cl.Seq)})
 		}
+	}
+	// A call for each claim would fill the server's backlog, and releases would then be refused.
+	if len(concessions) > 0 {
+		c.nodes[a.node].ordered.send(c.keys.Yield(concessions), func(redisq.Reply, error) {})
 	}
 }

@@ -121,10 +121,18 @@ func (k Keys) Release(claims []backend.Claim, floor int64) *Call {
 	return c
 }
 
-// Yield makes a claim wait with a ticket, if it waits or has the grant numbered seq.
-func (k Keys) Yield(cl *backend.Claim, ticket, seq int64) *Call {
-	c := k.call(yield, 1, 3)
-	c.add(cl.Name, cl.ID, ticket, seq)
+// A Concession makes a claim wait with Ticket, if it waits or has the grant numbered Seq.
+type Concession struct {
+	Name, ID    string
+	Ticket, Seq int64
+}
+
+// Yield carries out concessions.
+func (k Keys) Yield(concessions []Concession) *Call {
+	c := k.call(yield, len(concessions), 3)
+	for _, y := range concessions {
+		c.add(y.Name, y.ID, y.Ticket, y.Seq)
+	}
 	return c
 }
 

@@ -22,6 +22,7 @@ type conn struct {
 	prefix     string
 	pool       *sessions.Pool
 	watches    *semaphore.Weighted
+	ordinary   *semaphore.Weighted // see takeTurn
 	contention contention
 	renewals   renewals
 	minTTL     atomic.Int64 // the server's, once it has said
@@ -34,7 +35,8 @@ type conn struct {
 
 func connect(client *api.Client, l *link, s backend.Settings) *conn {
 	// A key cannot start with a slash.
-	c := &conn{client: client, link: l, prefix: layout.Prefix(strings.TrimLeft(s.Namespace, "/"), "/"), watches: semaphore.NewWeighted(maxWatches)}
+	c := &conn{client: client, link: l, prefix: layout.Prefix(strings.TrimLeft(s.Namespace, "/"), "/"),
+		watches: semaphore.NewWeighted(maxWatches), ordinary: semaphore.NewWeighted(maxOrdinary)}
 	c.pool, c.sweeper.Do, c.abandonedSweeper.Do = sessions.NewPool(c), c.sweep, c.sweepAbandoned
 	c.noURLs.Store(!survivesURL(c.prefix))
 	return c
@@ -63,7 +65,7 @@ func (c *conn) Ping(ctx context.Context) error {
 func writing(ctx context.Context) *api.WriteOptions { return (&api.WriteOptions{}).WithContext(ctx) }
 
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	return c.pool.Release(ctx, claims, report)
+	return c.pool.Release(urgent(ctx), claims, report)
 }
 
 func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
@@ -75,7 +77,7 @@ func (c *conn) Remove(ctx context.Context, claims []backend.Claim, report backen
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	o := c.applyIf(ctx, []backend.Claim{cl}, granted, func(cl *backend.Claim, key string) []api.KVTxnOp {
+	o := c.applyIf(urgent(ctx), []backend.Claim{cl}, granted, func(cl *backend.Claim, key string) []api.KVTxnOp {
 		if key == c.main(cl.Name) {
 			return []api.KVTxnOp{c.lockMain(cl, c.pool.SessionOf(cl), cl.Seq)}
 		}

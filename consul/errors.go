@@ -55,7 +55,7 @@ func agentFailed(refusal api.StatusError) bool {
 
 // markUnwritten tells the pool if a transaction's error proves that it wrote nothing.
 func markUnwritten(err error) error {
-	if denied(err) || tooLarge(err) || hasStatus(err, http.StatusTooManyRequests) {
+	if errors.Is(err, errNoTurn) || denied(err) || tooLarge(err) || hasStatus(err, http.StatusTooManyRequests) {
 		return sessions.Unwritten(err)
 	}
 	return err

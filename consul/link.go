@@ -19,8 +19,10 @@ import (
 
 const (
 	// An agent takes 200 connections from one address, and a blocking query keeps
-	// one. Waiters beyond maxWatches poll, so renewals always have room.
+	// one. Waiters beyond maxWatches poll, and requests that are not urgent take turns
+	// beyond maxOrdinary, so renewals and releases always have room.
 	maxWatches     = 24
+	maxOrdinary    = 12
 	maxConnections = 40
 
 	// Over TLS all requests share one HTTP/2 connection, which outlives a request that
@@ -29,7 +31,8 @@ const (
 	pingInterval = 2 * time.Second
 
 	// outageGap is the least time between requests while they get no answer. Each then
-	// needs a new connection, and an agent that comes back must not meet a flood.
+	// needs a new connection, and an agent that comes back must not meet a flood. The
+	// client's own pacing is not enough, since one of its calls can make many requests.
 	outageGap = 10 * time.Millisecond
 
 	longestErrorText = 4096

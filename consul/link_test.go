@@ -1,6 +1,11 @@
 package consul_test
 
 import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
 	"testing"
 
 	"github.com/anylock/anylock/internal/testing/servers"
@@ -25,4 +30,24 @@ func TestASilentConnectionIsReplacedOverTLS(t *testing.T) {
 	r.Detain()
 	storetest.Lock(t, c, "next")
 	storetest.Must(t, c.Unlock(t.Context(), held))
+}
+
+func TestSlowAcquiresLeaveConnectionsForRenewalsAndReleases(t *testing.T) {
+	t.Parallel()
+	s := servers.Need(t, servers.Consul, servers.Options{})
+	url := through(t, s, func(_ http.ResponseWriter, r *http.Request) bool {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		slow := bytes.Contains(body, []byte("anylock/slow"))
+		if slow {
+			<-r.Context().Done()
+		}
+		return slow
+	})
+	conn, held := storetest.Connect(t, storetest.Backend(t, url), "anylock"), storetest.Claims("x")
+	storetest.Acquire(t, conn, held)
+	storetest.Flood(t, 15, func(ctx context.Context, i int) {
+		storetest.Call(ctx, conn.Acquire, storetest.FullBatch(fmt.Sprint("slow", i)))
+	})
+	storetest.RenewsAndReleases(t, conn, held)
 }

@@ -47,7 +47,12 @@ func (c *conn) Names(ctx context.Context, prefix, _ string) (names []string, nex
 // is cut after the first one that follows prefix.
 func (c *conn) keys(ctx context.Context, prefix, separator string) ([]string, error) {
 	if !c.noURLs.Load() {
+		done, err := c.takeTurn(ctx)
+		if err != nil {
+			return nil, err
+		}
 		keys, meta, err := c.client.KV().Keys(prefix, separator, consistent(ctx))
+		done()
 		if err == nil && meta.ResultsFilteredByACLs {
 			return nil, fmt.Errorf("%w: the token may not read all keys that start with %q", backend.ErrDenied, prefix)
 		}

@@ -60,6 +60,7 @@ func (r *renewals) join(claims []backend.Claim) (all []*renewal, own []int, fini
 }
 
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
+	ctx = urgent(ctx)
 	if len(claims) <= maxOps { // a repeat of so few costs little
 		return c.pool.Renew(ctx, claims, report)
 	}

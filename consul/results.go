@@ -37,7 +37,7 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 func (c *conn) writeResult(ctx context.Context, cl backend.Claim, result []byte, expires time.Time, keep time.Duration) outcome {
 	escaped, bucket := layout.Plain.Escape(cl.Name), layout.Bucket(expires, keep)
 	c.sweeper.Within(layout.Due(bucket, time.Now()))
-	return c.applyIf(ctx, []backend.Claim{cl}, granted, func(*backend.Claim, string) []api.KVTxnOp {
+	return c.applyIf(urgent(ctx), []backend.Claim{cl}, granted, func(*backend.Claim, string) []api.KVTxnOp {
 		return []api.KVTxnOp{
 			{Verb: api.KVSet, Key: c.resultKey(escaped), Value: layout.Result(result, expires)},
 			{Verb: api.KVSet, Key: c.prefix + layout.Expiries + "/" + bucket + "/" + escaped},

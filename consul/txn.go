@@ -79,7 +79,7 @@ func (c *conn) commitOne(ctx context.Context, parts []*part) {
 				ops, owners = append(ops, &api.TxnOp{KV: &p.ops[i]}), append(owners, p)
 			}
 		}
-		ok, resp, _, err := c.client.Txn().Txn(ops, consistent(ctx))
+		ok, resp, err := c.send(ctx, ops)
 		if err == nil && !ok && !blame(resp.Errors, owners) {
 			err = errors.New("a transaction failed, and did not say where")
 		}
@@ -102,6 +102,17 @@ func (c *conn) commitOne(ctx context.Context, parts []*part) {
 	}
 }
 
+func (c *conn) send(ctx context.Context, ops api.TxnOps) (ok bool, resp *api.TxnResponse, err error) {
+	done, err := c.takeTurn(ctx)
+	if err != nil {
+		return false, nil, err
+	}
+	defer done()
+	ok, resp, _, err = c.client.Txn().Txn(ops, consistent(ctx))
+	return ok, resp, err
+}
+
+// blame marks the parts whose operations failed, and says whether it found any.
 func blame(errs api.TxnErrors, owners []*part) (blamed bool) {
 	for _, e := range errs {
 		if e.OpIndex < 0 || e.OpIndex >= len(owners) {

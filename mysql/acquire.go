@@ -25,7 +25,7 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 	c.sweeper.Start()
 	c.reserve.add(c.pool, claims)
 	var found queues
-	err := c.do(ctx, c.acquires, func(s *session) (err error) {
+	err := c.do(ctx, acquiring, func(s *session) (err error) {
 		if err := s.beforeWrite(ctx); err != nil {
 			return err
 		}

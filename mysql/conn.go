@@ -33,7 +33,7 @@ func (c *conn) Ping(ctx context.Context) error {
 	ctx, cancel := c.outliveCaller(ctx)
 	defer cancel()
 	known := c.server.Load()
-	return c.do(ctx, c.others, func(s *session) error {
+	return c.do(ctx, ordinary, func(s *session) error {
 		if s.server != known { // it has just been probed
 			return nil
 		}
@@ -45,7 +45,7 @@ func (c *conn) Ping(ctx context.Context) error {
 func (c *conn) write(ctx context.Context, statement string) (changed int64, err error) {
 	ctx, cancel := c.outliveCaller(ctx)
 	defer cancel()
-	err = c.do(ctx, c.others, func(s *session) (err error) {
+	err = c.do(ctx, finishing, func(s *session) (err error) {
 		changed, err = s.write(ctx, statement)
 		return err
 	})
@@ -56,7 +56,7 @@ func (c *conn) write(ctx context.Context, statement string) (changed int64, err 
 func (c *conn) column(ctx context.Context, query string) (values []string, err error) {
 	ctx, cancel := c.outliveCaller(ctx)
 	defer cancel()
-	err = c.do(ctx, c.others, func(s *session) error {
+	err = c.do(ctx, ordinary, func(s *session) error {
 		values = nil
 		if _, err := s.query(ctx, query, collect(&values)); err != nil {
 			return err
@@ -74,7 +74,7 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 	done := 0
 	for part := range slices.Chunk(claims, renewalsAtOnce) {
 		var alive []bool
-		err := c.do(ctx, c.renewals, func(s *session) (err error) {
+		err := c.do(ctx, renewal, func(s *session) (err error) {
 			alive, err = c.renew(ctx, s, part)
 			return err
 		})
@@ -130,7 +130,7 @@ func (c *conn) extend(claims []backend.Claim) string {
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	defer c.reserve.remove(claims)
 	var found []string
-	err := c.do(ctx, c.others, func(s *session) (err error) {
+	err := c.do(ctx, finishing, func(s *session) (err error) {
 		if len(claims) == 1 {
 			found, err = c.releaseOne(ctx, s, claims[0])
 		} else {

@@ -9,16 +9,25 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/quota"
 )
 
-// The most requests that one client has in the server. Acquires can all be stuck behind
-// one counter, so they leave room for the rest, and those leave room for renewals.
+// A priority says how much is lost if a request must wait for others.
+type priority int
+
 const (
-	maxRequests    = 32
-	maxNonRenewals = 24
-	maxAcquires    = 8
+	acquiring priority = iota // All acquires can be stuck behind one counter.
+	ordinary
+	finishing // a holder's release or write, which others may be waiting for
+	renewal
 )
+
+// maxRequests is the most requests that one client has in the server. Each priority leaves
+// reserved of those to the next.
+const maxRequests, reserved = 32, 8
 
 // A server goes on waiting for a row lock after its client has hung up, by default for 50 s.
 // shortWaits end that after a second, which the server notices within lingerTime.
@@ -31,32 +40,9 @@ const lingerTime = 2 * time.Second
 const cautionTime = time.Minute
 
 // failingPace is the least time between requests while they fail at once. Each of them
-// may open a connection, and a server that is coming back must not be flooded.
+// may open a connection, and a server that is coming back must not be flooded. The client
+// paces each kind of request by itself, which together allows hundreds a second.
 const failingPace = 20 * time.Millisecond
-
-// A quota is the semaphores that a request must enter, the narrowest first.
-type quota []chan struct{}
-
-func (q quota) enter(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	for i, semaphore := range q {
-		select {
-		case semaphore <- struct{}{}:
-		case <-ctx.Done():
-			q[:i].leave()
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
-func (q quota) leave() {
-	for _, semaphore := range q {
-		<-semaphore
-	}
-}
 
 // A pool runs one client's requests on the connections of a *sql.DB.
 type pool struct {
@@ -65,19 +51,18 @@ type pool struct {
 	open    context.Context // ends at close
 	hangUp  context.CancelFunc
 
-	acquires, others, renewals quota
+	quota *quota.Quota[priority]
 
 	server  atomic.Pointer[server]    // as it was last found
 	blocked atomic.Pointer[time.Time] // when a request last seemed to be stuck
 	failing atomic.Bool               // the last request failed before its deadline
-	turn    quota                     // taken by each request in turn while failing
+	turn    *semaphore.Weighted       // taken by each request in turn while failing
 }
 
 func newPool(db *sql.DB, owned bool) *pool {
-	p := &pool{db: db, turn: quota{make(chan struct{}, 1)}}
+	p := &pool{db: db, turn: semaphore.NewWeighted(1)}
 	p.open, p.hangUp = context.WithCancel(context.Background())
-	p.acquires = quota{make(chan struct{}, maxAcquires), make(chan struct{}, maxNonRenewals), make(chan struct{}, maxRequests)}
-	p.others, p.renewals = p.acquires[1:], p.acquires[2:]
+	p.quota = quota.New[priority](maxRequests-3*reserved, maxRequests-2*reserved, maxRequests-reserved, maxRequests)
 	if !owned {
 		p.reserve = joinReserve(db)
 	}
@@ -98,10 +83,10 @@ func (p *pool) close() error {
 
 // do runs a request. After a switchover every open connection may lead to the old
 // primary, so it discards those one by one, until it has tried a new one.
-func (p *pool) do(ctx context.Context, q quota, r request) error {
+func (p *pool) do(ctx context.Context, urgency priority, r request) error {
 	old := p.db.Stats().Idle + p.reserve.size()
 	for waits := 0; ; {
-		err := p.attempt(ctx, q, r)
+		err := p.attempt(ctx, urgency, r)
 		switch {
 		case err == nil:
 			p.failing.Store(false)
@@ -122,25 +107,25 @@ func (p *pool) do(ctx context.Context, q quota, r request) error {
 	}
 }
 
-func (p *pool) attempt(ctx context.Context, q quota, r request) error {
-	if err := q.enter(ctx); err != nil {
+func (p *pool) attempt(ctx context.Context, urgency priority, r request) error {
+	if err := p.quota.Enter(ctx, urgency); err != nil {
 		return err
 	}
-	if len(q) > len(p.renewals) { // renewals are few, and cannot wait
+	leave := func() { p.quota.Leave(urgency) }
+	if urgency != renewal { // Renewals are few, and cannot wait.
 		p.slowDown(ctx)
 	}
-	conn, err := p.get(ctx)
+	s, err := p.borrow(ctx, urgency)
 	if err != nil {
-		q.leave()
+		leave()
 		return err
 	}
-	s := &session{conn: conn}
 	err = p.run(ctx, s, r)
-	p.put(s, err)
-	if err != nil && timedOut(ctx) { // the server may still be at work on it
-		time.AfterFunc(lingerTime, q.leave)
+	p.giveBack(s, urgency, err)
+	if err != nil && timedOut(ctx) { // The server may still be at work on it.
+		time.AfterFunc(lingerTime, leave)
 	} else {
-		q.leave()
+		leave()
 	}
 	return err
 }
@@ -181,24 +166,35 @@ func (p *pool) run(ctx context.Context, s *session, r request) (err error) {
 }
 
 func (p *pool) slowDown(ctx context.Context) {
-	if !p.failing.Load() || p.turn.enter(ctx) != nil {
+	if !p.failing.Load() || p.turn.Acquire(ctx, 1) != nil {
 		return
 	}
-	defer p.turn.leave()
+	defer p.turn.Release(1)
 	if p.failing.Load() {
 		pace.Sleep(ctx, failingPace, nil)
 	}
 }
 
-func (p *pool) get(ctx context.Context) (*sql.Conn, error) {
+func (p *pool) borrow(ctx context.Context, urgency priority) (*session, error) {
 	if p.owned() {
-		return p.db.Conn(ctx)
+		conn, err := p.db.Conn(ctx)
+		return &session{conn: conn}, err
 	}
-	return p.reserve.get(ctx)
+	if err := p.reserve.quota.Enter(ctx, urgency); err != nil {
+		return nil, err
+	}
+	conn, err := p.reserve.get(ctx)
+	if err != nil {
+		p.reserve.quota.Leave(urgency)
+	}
+	return &session{conn: conn}, err
 }
 
-// put gives up the connection of a request that ended with err.
-func (p *pool) put(s *session, err error) {
+// giveBack gives up the connection of a request that ended with err.
+func (p *pool) giveBack(s *session, urgency priority, err error) {
+	if !p.owned() {
+		defer p.reserve.quota.Leave(urgency)
+	}
 	switch {
 	case s.altered || errors.Is(err, errReadOnly):
 		_ = s.conn.Raw(func(any) error { return driver.ErrBadConn }) // this makes the *sql.DB discard it

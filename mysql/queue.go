@@ -78,7 +78,7 @@ func (c *conn) reportStandings(ctx context.Context, found queues, claims []backe
 		if len(dead) == 0 {
 			return nil
 		}
-		err := c.do(ctx, c.acquires, func(s *session) (err error) {
+		err := c.do(ctx, acquiring, func(s *session) (err error) {
 			if _, err = s.write(ctx, c.deleteExpired(dead[:min(len(dead), sweepRows)])); err == nil {
 				found, err = c.readQueues(ctx, s, "", names, false)
 			}
@@ -93,7 +93,7 @@ func (c *conn) reportStandings(ctx context.Context, found queues, claims []backe
 func (c *conn) queues(ctx context.Context, names []string, details bool) (found queues, err error) {
 	ctx, cancel := c.outliveCaller(ctx)
 	defer cancel()
-	err = c.do(ctx, c.others, func(s *session) (err error) {
+	err = c.do(ctx, ordinary, func(s *session) (err error) {
 		found, err = c.readQueues(ctx, s, "", names, details)
 		return err
 	})

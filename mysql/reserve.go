@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/quota"
 )
 
 // smallestPool leaves the application a connection for a transaction and one for a query beside it.
@@ -16,8 +17,10 @@ const smallestPool = 3
 // A reserve keeps one connection of the user's *sql.DB while there are claims to renew,
 // so that the application cannot take them all. A nil reserve keeps nothing.
 type reserve struct {
-	db      *sql.DB
-	kept    chan *sql.Conn
+	db   *sql.DB
+	kept chan *sql.Conn
+	// quota keeps acquires and reads, which may be stuck, from taking all of a limited pool.
+	quota   *quota.Quota[priority]
 	clients int // guarded by reservesMu
 
 	mu     sync.Mutex
@@ -34,7 +37,11 @@ func joinReserve(db *sql.DB) *reserve {
 	reservesMu.Lock()
 	defer reservesMu.Unlock()
 	if reserves[db] == nil {
-		reserves[db] = &reserve{db: db, kept: make(chan *sql.Conn, 1), claims: map[string]*pool{}}
+		r := &reserve{db: db, kept: make(chan *sql.Conn, 1), quota: quota.New[priority](), claims: map[string]*pool{}}
+		if size := db.Stats().MaxOpenConnections; size > 1 {
+			r.quota = quota.New[priority](size-1, size-1)
+		}
+		reserves[db] = r
 	}
 	reserves[db].clients++
 	return reserves[db]

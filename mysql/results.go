@@ -11,7 +11,7 @@ import (
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (held bool, err error) {
 	defer c.sweeper.Within(keep + time.Second)
-	err = c.do(ctx, c.others, func(s *session) error {
+	err = c.do(ctx, finishing, func(s *session) error {
 		if err := s.beforeWrite(ctx); err != nil {
 			return err
 		}
@@ -34,7 +34,7 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	var result sql.Null[[]byte]
 	ctx, cancel := c.outliveCaller(ctx)
 	defer cancel()
-	err := c.do(ctx, c.others, func(s *session) error {
+	err := c.do(ctx, ordinary, func(s *session) error {
 		// The query always has a row, so a miss reaches the guard with no second round trip.
 		recall := func() error {
 			return s.conn.QueryRowContext(ctx, "SELECT (SELECT result FROM anylock_results WHERE "+c.rowsNamed(name)+

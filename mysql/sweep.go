@@ -19,7 +19,7 @@ func (c *conn) sweep(ctx context.Context) time.Duration {
 		for more := true; more; {
 			var deleted int64
 			attempt, cancel := context.WithTimeout(ctx, c.timeout) // a silent connection may be the pool's only one
-			err := c.do(attempt, c.others, func(s *session) (err error) {
+			err := c.do(attempt, ordinary, func(s *session) (err error) {
 				deleted, err = step(attempt, s)
 				return err
 			})

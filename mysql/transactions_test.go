@@ -18,6 +18,28 @@ import (
 func testOpenTransactions(t *testing.T, s *servers.Store, admin *sql.DB) {
 	t.Run("statements do not pile up in the server", func(t *testing.T) { testAbandonedStatements(t, s, admin) })
 
+	t.Run("blocked acquires leave a connection of the user's pool for renewals and releases", func(t *testing.T) {
+		db := direct(t, s, "")
+		db.SetMaxOpenConns(4)
+		conn, held := storetest.Connect(t, mysql.New(db), "few"), storetest.Claims("x")
+		storetest.Acquire(t, conn, held)
+		// The operator locks just the counter of "x".
+		uncommitted(t, admin, "UPDATE anylock_claims SET seq = seq + 1 WHERE namespace = 'few' AND resource = '' AND claim = '3'")
+		storetest.Flood(t, 16, func(ctx context.Context, _ int) { storetest.Call(ctx, conn.Acquire, storetest.Claims("x")) })
+		storetest.RenewsAndReleases(t, conn, held)
+	})
+	t.Run("blocked reads starve no release", func(t *testing.T) {
+		conn, held := storetest.Connect(t, mysql.New(direct(t, s, "")), "reads"), storetest.Claims("x")
+		storetest.Acquire(t, conn, held)
+		operator, err := admin.Conn(t.Context())
+		storetest.Must(t, err)
+		defer operator.Close()
+		_, err = operator.ExecContext(t.Context(), "LOCK TABLES anylock_results WRITE")
+		storetest.Must(t, err)
+		defer operator.ExecContext(t.Context(), "UNLOCK TABLES")
+		storetest.Flood(t, 32, func(ctx context.Context, _ int) { conn.Recall(ctx, "k") })
+		storetest.RenewsAndReleases(t, conn, held)
+	})
 	t.Run("a renewal that commits late is not passed", func(t *testing.T) {
 		c := storetest.Open(t, s.URL(), anylock.WithNamespace("late"))
 		exec(t, admin, "INSERT INTO anylock_claims VALUES ('late', 'x', 'slow', 1, 1, 1, 1, 1, 1, '', '')")

@@ -14,15 +14,18 @@ import (
 
 	"github.com/anylock/anylock/internal/dial"
 	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/quota"
 )
 
 const (
-	// A client's own pool has room for maxCalls requests, and for renewals besides.
-	maxCalls    = 8
-	maxRenewals = 2
+	// maxOwn is the size of the pool of a client from a URL.
+	maxOwn = 10
+	// reserved is how many of the client's own connections each priority keeps from the lower ones.
+	reserved = 2
 	// maxBeside is the size of the pool that a client keeps beside the user's.
 	maxBeside = 4
-	// redialPause is the least time between tries at a server that refuses connections.
+	// redialPause is the least time between tries at a server that refuses connections. The client
+	// paces each kind of request by itself, which together allows hundreds of tries a second.
 	redialPause = 25 * time.Millisecond
 )
 
@@ -35,12 +38,12 @@ const (
 	renewal
 )
 
-// pools lends a client's connections, such that a renewal never waits behind other work.
+// pools lends a client's connections, such that a request never waits behind those of a lower priority.
 type pools struct {
 	own     *pgxpool.Pool
-	users   *pgxpool.Pool // nil unless the user gave one
-	calls   chan struct{} // a semaphore for the requests on own that are not renewals
-	sockets *dial.Group   // of own
+	users   *pgxpool.Pool          // nil unless the user gave one
+	quota   *quota.Quota[priority] // of own
+	sockets *dial.Group            // of own
 	timeout time.Duration
 	refusal atomic.Pointer[refusal] // nil if the last try to connect succeeded
 }
@@ -53,7 +56,7 @@ type refusal struct {
 
 // newPools takes over config. It connects only when a connection is needed.
 func newPools(config *pgxpool.Config, users *pgxpool.Pool, timeout time.Duration) (*pools, error) {
-	config.MinConns, config.MinIdleConns, config.MaxConns = 0, 0, maxCalls+maxRenewals
+	config.MinConns, config.MinIdleConns, config.MaxConns = 0, 0, maxOwn
 	// A server has few connections to give, so those that a burst opened are soon closed.
 	config.MaxConnIdleTime, config.HealthCheckPeriod = 30*time.Second, 10*time.Second
 	if users != nil {
@@ -75,7 +78,9 @@ func newPools(config *pgxpool.Config, users *pgxpool.Pool, timeout time.Duration
 		return err
 	}
 	own, err := pgxpool.NewWithConfig(context.Background(), config)
-	return &pools{own: own, users: users, calls: make(chan struct{}, config.MaxConns-maxRenewals), sockets: sockets, timeout: timeout}, err
+	// Ordinary requests use own only if there is no pool of the user's, so their limit is fixed.
+	limits := quota.New[priority](maxOwn-2*reserved, int(config.MaxConns)-reserved)
+	return &pools{own: own, users: users, quota: limits, sockets: sockets, timeout: timeout}, err
 }
 
 // refuseCancelRequests keeps pgx from dialling again for one connection once that is established,
@@ -131,16 +136,10 @@ func (p *pools) borrow(ctx context.Context, urgency priority) (*loan, error) {
 	if p.suitsUsersPool(urgency) {
 		return p.borrowFrom(ctx, p.users, func() {})
 	}
-	done := func() {}
-	if urgency != renewal {
-		select {
-		case p.calls <- struct{}{}:
-			done = func() { <-p.calls }
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+	if err := p.quota.Enter(ctx, urgency); err != nil {
+		return nil, err
 	}
-	lent, err := p.borrowFrom(ctx, p.own, done)
+	lent, err := p.borrowFrom(ctx, p.own, func() { p.quota.Leave(urgency) })
 	if err != nil && p.users != nil && ctx.Err() == nil { // the server may allow no more connections
 		return p.borrowFrom(ctx, p.users, func() {})
 	}

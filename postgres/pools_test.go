@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -52,6 +53,16 @@ func TestBlockedAcquiresStarveNoRenewal(t *testing.T) {
 		t.Errorf("%d statements wait", n)
 	}
 	admin.exec("COMMIT")
+}
+
+func TestBlockedReadsStarveNoRelease(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	conn, held := storetest.Connect(t, storetest.Backend(t, s.URL()), "anylock"), storetest.Claims("x")
+	storetest.Acquire(t, conn, held)
+	operate(t, s.URL()).exec("BEGIN; LOCK anylock_results")
+	storetest.Flood(t, 32, func(ctx context.Context, _ int) { conn.Recall(ctx, "k") })
+	storetest.RenewsAndReleases(t, conn, held)
 }
 
 func TestAStatementThatWasGivenUpEnds(t *testing.T) {

@@ -83,9 +83,10 @@ func (s *session) delete(ctx context.Context, path string, version int32) error 
 // multi runs a transaction. If an operation fails, it returns that one's position.
 // The client types the operations as any.
 func (s *session) multi(ctx context.Context, ops ...any) (results []zk.MultiResponse, failed int, err error) {
+	room := s.urgent // Apart from acquires, nearly all transactions are a holder's.
 	var abandon func(<-chan struct{})
 	if _, creates := ops[0].(*zk.CreateRequest); creates {
-		abandon = func(done <-chan struct{}) {
+		room, abandon = s.ordinary, func(done <-chan struct{}) {
 			s.unansweredCreates.Add(1)
 			go func() {
 				<-done
@@ -93,7 +94,7 @@ func (s *session) multi(ctx context.Context, ops ...any) (results []zk.MultiResp
 			}()
 		}
 	}
-	results, err = callOr(ctx, s, func(z *zk.Conn) ([]zk.MultiResponse, error) { return z.Multi(ops...) }, abandon)
+	results, err = callIn(ctx, s, room, func(z *zk.Conn) ([]zk.MultiResponse, error) { return z.Multi(ops...) }, abandon)
 	for i, r := range results {
 		if r.Error != nil {
 			return nil, i, explain(r.Error)

@@ -14,18 +14,19 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-// maxInFlight bounds the goroutines that wait for the server.
-const maxInFlight = 512
+// These bound the goroutines that wait for the server. Acquires and checks can make thousands of
+// requests at once, so renewals and releases have room of their own and do not queue behind them.
+const maxOrdinary, maxUrgent = 512, 128
 
 // A session gives contexts to a client that has none.
 type session struct {
-	config    Config
-	settings  backend.Settings
-	root      string // "" or the namespace's path
-	inFlight  *semaphore.Weighted
-	heartbeat heartbeat
-	nudger    nudger
-	watches   watches
+	config           Config
+	settings         backend.Settings
+	root             string // "" or the namespace's path
+	ordinary, urgent *semaphore.Weighted
+	heartbeat        heartbeat
+	nudger           nudger
+	watches          watches
 	// unansweredCreates counts the creates that may still happen, though their callers have gone.
 	unansweredCreates atomic.Int32
 
@@ -35,7 +36,8 @@ type session struct {
 }
 
 func newSession(config Config, settings backend.Settings, root string) *session {
-	s := &session{config: config, settings: settings, root: root, inFlight: semaphore.NewWeighted(maxInFlight)}
+	s := &session{config: config, settings: settings, root: root,
+		ordinary: semaphore.NewWeighted(maxOrdinary), urgent: semaphore.NewWeighted(maxUrgent)}
 	s.heartbeat.Do, s.nudger.Do, s.watches.byPath = s.beat, s.nudge, map[string]context.Context{}
 	return s
 }
@@ -72,19 +74,19 @@ func (s *session) ttl() time.Duration {
 }
 
 func call[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)) (T, error) {
-	return callOr(ctx, s, do, nil)
+	return callIn(ctx, s, s.ordinary, do, nil)
 }
 
-// callOr makes a request once there is a connection. If ctx ends first, it gives
+// callIn makes a request once there is a connection and room. If ctx ends first, it gives
 // abandon a channel that is closed when the request can have no more effect.
-func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error), abandon func(done <-chan struct{})) (T, error) {
+func callIn[T any](ctx context.Context, s *session, room *semaphore.Weighted, do func(*zk.Conn) (T, error), abandon func(done <-chan struct{})) (T, error) {
 	var value, none T
 	l, err := s.current()
 	if err == nil {
 		err = l.await(ctx)
 	}
 	if err == nil {
-		err = s.inFlight.Acquire(ctx, 1)
+		err = room.Acquire(ctx, 1)
 	}
 	if err != nil {
 		return none, err
@@ -93,7 +95,7 @@ func callOr[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)
 	defer s.nudger.end()
 	heard, start, done := l.reads.Load(), time.Now(), make(chan struct{})
 	go func() {
-		defer s.inFlight.Release(1)
+		defer room.Release(1)
 		defer close(done)
 		if err = l.logIn(); err == nil {
 			value, err = do(l.client)

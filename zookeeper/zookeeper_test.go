@@ -9,6 +9,7 @@ import (
 	"net"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -89,6 +90,20 @@ func TestOneServer(t *testing.T) {
 		storetest.DisconnectsCleanly(t, s)
 	})
 	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
+	t.Run("a release does not wait behind unanswered reads", func(t *testing.T) {
+		route := storetest.Relay(t, addr)
+		conn, held := storetest.Connect(t, storetest.Backend(t, s.URLVia(route.Addr())), "flood"), storetest.Claims("x")
+		storetest.Acquire(t, conn, held)
+		route.DropReplies()
+		storetest.Flood(t, 16, func(ctx context.Context, i int) {
+			storetest.Call(ctx, conn.Check, storetest.FullBatch(strconv.Itoa(i)))
+		})
+		storetest.Flood(t, 1, func(ctx context.Context, _ int) { storetest.Call(ctx, conn.Release, held) })
+		next, err := storetest.Open(t, s.URL()+"?namespace=flood").TryLockTimeout(t.Context(), "x", 5*time.Second)
+		if next == nil {
+			t.Errorf("the release did not reach the server: %v", err)
+		}
+	})
 	t.Run("a chroot, and a host that is down", func(t *testing.T) {
 		hosts := []string{servers.Addresses(t, 1)[0], addr}
 		storetest.Exercise(t, storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: hosts, Chroot: "/a/b"})))

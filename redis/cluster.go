@@ -94,7 +94,7 @@ func runOnCluster[T, R any](ctx context.Context, c *conn, items []T, name func(*
 }
 
 func (c *conn) runOnPrimary(ctx context.Context, primary *redis.Client, calls []*redisq.Call, replicas int) []redisq.Result {
-	results := c.gate(primary.Options().Addr).Run(ctx, redisq.NewServer(primary), calls, replicas)
+	results := redisq.NewServer(primary).Run(ctx, calls, replicas)
 	for i, r := range results {
 		if r.Err == nil {
 			continue

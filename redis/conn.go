@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -19,7 +18,6 @@ type conn struct {
 	server   redisq.Server
 	cluster  *redis.ClusterClient // nil for one server
 	inbox    *inbox.Inbox
-	gates    sync.Map // of redisq.Gate, by the server's address
 	replicas int
 	owned    bool
 }
@@ -63,15 +61,6 @@ func (c *conn) Ping(ctx context.Context) error {
 	return err
 }
 
-// gate returns a server's own, so that one which is silent holds up no other.
-func (c *conn) gate(addr string) redisq.Gate {
-	gate, ok := c.gates.Load(addr)
-	if !ok {
-		gate, _ = c.gates.LoadOrStore(addr, redisq.NewGate())
-	}
-	return gate.(redisq.Gate)
-}
-
 func claimName(cl *backend.Claim) string { return cl.Name }
 
 // run sends a batch, and gives answer each item's position in it and in its reply.
@@ -81,7 +70,7 @@ func run[T, R any](ctx context.Context, c *conn, items []T, name func(*T) string
 	if c.cluster != nil {
 		return runOnCluster(ctx, c, items, name, replicas, build, report, answer)
 	}
-	r := c.gate("").Run(ctx, c.server, []*redisq.Call{build(items)}, replicas)[0]
+	r := c.server.Run(ctx, []*redisq.Call{build(items)}, replicas)[0]
 	if r.Err != nil {
 		return r.Err
 	}

@@ -3,7 +3,7 @@ package redlock
 import "context"
 
 func (c *conn) Residue(ctx context.Context) (keys []string, err error) {
-	r := ask(c, func(n *node) ([]string, error) { return n.Residue(ctx, c.keys) })
+	r := ask(ctx, c, func(n *node) ([]string, error) { return n.Residue(ctx, c.keys) })
 	err = r.await(ctx, func() bool { return false })
 	for _, a := range r.answers {
 		keys = append(keys, a.value...)
@@ -12,6 +12,6 @@ func (c *conn) Residue(ctx context.Context) (keys []string, err error) {
 }
 
 func (c *conn) Purge(ctx context.Context) error {
-	r := ask(c, func(n *node) (struct{}, error) { return struct{}{}, n.Purge(ctx, c.keys) })
+	r := ask(ctx, c, func(n *node) (struct{}, error) { return struct{}{}, n.Purge(ctx, c.keys) })
 	return r.await(ctx, func() bool { return false })
 }

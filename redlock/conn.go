@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/inbox"
@@ -35,7 +36,7 @@ func connect(clients []*redis.Client, owned bool, s backend.Settings, o options)
 	c.pushes.byClaim = map[string]*announced{}
 	feeds := make([]inbox.Feed, len(clients))
 	for i, client := range clients {
-		n := &node{Server: redisq.NewServer(client), reads: redisq.NewGate()}
+		n := &node{Server: redisq.NewServer(client), reads: semaphore.NewWeighted(maxReads)}
 		n.missed = newMissedReleases(n.Server, s.Timeout)
 		n.ordered.start(ctx, n.Server, s.Timeout, true)
 		n.renewals.start(ctx, n.Server, s.Timeout, false)
@@ -66,7 +67,7 @@ func (c *conn) guard(call *redisq.Call) *redisq.Call {
 
 // Ping also makes sure that the servers which answer are independent.
 func (c *conn) Ping(ctx context.Context) error {
-	r := ask(c, func(n *node) (redisq.Identity, error) {
+	r := ask(ctx, c, func(n *node) (redisq.Identity, error) {
 		if err := n.Ping(ctx, c.keys); err != nil && !redis.HasErrorPrefix(err, "MOVED") {
 			return redisq.Identity{}, err
 		}
@@ -104,15 +105,16 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 	var disputed []backend.Claim // those that some voter has numbered in its own way
 	for i, cl := range claims {
 		n := support(i, count(r, i))
-		if n < r.majority && n+r.unknown() >= r.majority {
-			report(i, backend.Renewal{}, errTooFew)
+		supported, err := r.isMajority(n)
+		if err != nil {
+			report(i, backend.Renewal{}, err)
 			continue
 		}
 		agreeing := n
 		if cl.Seq != 0 {
 			agreeing = votesNumbered(r, i, cl.Seq)
 		}
-		alive := n >= r.majority && agreeing > 0
+		alive := supported && agreeing > 0
 		if report(i, backend.Renewal{Alive: alive}, nil); alive && agreeing < n {
 			disputed = append(disputed, cl)
 		}

@@ -43,7 +43,7 @@ func sightings(r *round[redisq.Reply], item int) []*sighting {
 
 // undecided says whether the servers yet to answer could change what a claim is.
 func undecided(r *round[redisq.Reply], items int) bool {
-	open := func(n int) bool { return n < r.majority && n+r.pending >= r.majority }
+	open := r.mayBecomeMajority
 	for i := range items {
 		if slices.ContainsFunc(sightings(r, i), func(s *sighting) bool { return open(s.seqs[s.Seq]) || open(s.votes) || open(s.present) }) {
 			return true
@@ -90,7 +90,7 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string
 			names []string
 			next  string
 		}
-		r := ask(c, func(n *node) (p page, err error) {
+		r := ask(ctx, c, func(n *node) (p page, err error) {
 			p.names, p.next, err = n.Names(ctx, c.keys, prefix, "")
 			return p, err
 		})

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/redisq"
 	"github.com/anylock/anylock/internal/transport/lane"
@@ -13,6 +15,11 @@ import (
 
 // maxBacklog bounds the calls that wait for a silent server.
 const maxBacklog = 512
+
+// maxReads bounds the requests to one server that take a connection each. The client's own bound
+// does not cover them, because a call returns once a majority has answered, while its request to
+// a silent server goes on.
+const maxReads = 32
 
 var errBacklog = errors.New("too many requests are unanswered")
 
@@ -22,7 +29,7 @@ type node struct {
 	redisq.Server
 	ordered  callLane
 	renewals callLane
-	reads    redisq.Gate
+	reads    *semaphore.Weighted
 	missed   *missedReleases
 }
 

@@ -14,6 +14,8 @@ import (
 // for the rest.
 const grace = 250 * time.Millisecond
 
+var errTooFew = errors.New("the claim is on too few of the servers that answer")
+
 // A round is one request to all the servers, and the answers so far.
 type round[T any] struct {
 	majority int
@@ -53,12 +55,16 @@ func (c *conn) broadcastOn(call *redisq.Call, pick func(*node) *callLane) *round
 }
 
 // ask puts a question that changes nothing to every server.
-func ask[T any](c *conn, do func(*node) (T, error)) *round[T] {
+func ask[T any](ctx context.Context, c *conn, do func(*node) (T, error)) *round[T] {
 	r := newRound[T](c)
 	for i, n := range c.nodes {
 		go func() {
-			value, err := do(n)
-			r.inbox <- answer[T]{i, value, err}
+			a := answer[T]{node: i}
+			if a.err = n.reads.Acquire(ctx, 1); a.err == nil {
+				a.value, a.err = do(n)
+				n.reads.Release(1)
+			}
+			r.inbox <- a
 		}()
 	}
 	return r
@@ -66,6 +72,19 @@ func ask[T any](c *conn, do func(*node) (T, error)) *round[T] {
 
 // unknown is the number of servers that have failed or not yet answered.
 func (r *round[T]) unknown() int { return r.pending + len(r.failures) }
+
+// isMajority says whether n servers are a majority. It gives errTooFew if they are not, but
+// would be with those that have not answered.
+func (r *round[T]) isMajority(n int) (bool, error) {
+	if n < r.majority && n+r.unknown() >= r.majority {
+		return false, errTooFew
+	}
+	return n >= r.majority, nil
+}
+
+// mayBecomeMajority says whether n servers are no majority, but the answers still to come could
+// make them one.
+func (r *round[T]) mayBecomeMajority(n int) bool { return n < r.majority && n+r.pending >= r.majority }
 
 // await returns once a majority has answered and decided says so, which may be
 // nil. It also returns, undecided, when more answers are not to be had.

@@ -40,7 +40,7 @@ func count(r *round[redisq.Reply], item int) tally {
 func settled(r *round[redisq.Reply], items int, counted func(i int, t tally) int) func() bool {
 	return func() bool {
 		for i := range items {
-			if n := counted(i, count(r, i)); n < r.majority && n+r.pending >= r.majority {
+			if r.mayBecomeMajority(counted(i, count(r, i))) {
 				return false
 			}
 		}

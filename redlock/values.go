@@ -35,11 +35,7 @@ func (c *conn) write(ctx context.Context, cl backend.Claim, build func(*backend.
 	if err := r.await(ctx, settled(r, 1, votes)); err != nil {
 		return false, err
 	}
-	n := count(r, 0).votes
-	if n < r.majority && n+r.unknown() >= r.majority {
-		return false, errTooFew
-	}
-	return n >= r.majority, nil
+	return r.isMajority(count(r, 0).votes)
 }
 
 // Recall gives the latest holder's result. An earlier one that had lost its majority may
@@ -50,8 +46,8 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 		found  bool
 	}
 	calls := []*redisq.Call{c.keys.Recall(name)}
-	r := ask(c, func(n *node) (rec record, err error) {
-		got := n.reads.Run(ctx, n.Server, calls, 0)[0]
+	r := ask(ctx, c, func(n *node) (rec record, err error) {
+		got := n.Run(ctx, calls, 0)[0]
 		if got.Err == nil {
 			rec.result, rec.found = got.Reply.Result()
 		}

@@ -2,7 +2,6 @@ package redlock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -11,8 +10,6 @@ import (
 	"github.com/anylock/anylock/internal/inbox"
 	"github.com/anylock/anylock/internal/redisq"
 )
-
-var errTooFew = errors.New("the claim is on too few of the servers that answer")
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	return c.vote(ctx, claims, c.keys.Acquire, report)

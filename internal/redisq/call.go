@@ -38,10 +38,6 @@ func (c *Call) add(name string, args ...any) {
 // Key is the key that a cluster routes the call by.
 func (c *Call) Key() string { return c.Counter }
 
-// Batched says whether the client gathers such calls into batches, which bounds the number
-// in flight. It makes the others as its callers do.
-func (c *Call) Batched() bool { return c.script != inspect && c.script != write && c.script != recall }
-
 // command gives the whole script if the server lacks it.
 func (c *Call) command(whole bool) []any {
 	cmd := make([]any, 0, 9+len(c.locks)+len(c.args))

@@ -27,7 +27,8 @@ func Options(u backend.URL, timeout time.Duration) *redis.UniversalOptions {
 		ContextTimeoutEnabled: true,
 		DialTimeout:           timeout, ReadTimeout: timeout, WriteTimeout: timeout,
 		// After this many failed dials go-redis tries only once a second, which
-		// would stretch a short outage. Batching and a Gate keep the connections few.
+		// would stretch a short outage. The client bounds its requests in flight, and so
+		// the connections.
 		PoolSize: 1024,
 	}
 }

@@ -1,7 +1,6 @@
 package redisq
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net"
@@ -26,24 +25,4 @@ func (s Server) idleConnections() int {
 		return int(stats.IdleConns + stats.PipelineStats.IdleConns)
 	}
 	return int(stats.IdleConns)
-}
-
-// A Gate bounds the calls to one server that are not [Call.Batched]. Each takes a
-// connection, so a burst of them could otherwise use up the server's.
-type Gate chan struct{}
-
-// NewGate returns a Gate with room for 32 calls.
-func NewGate() Gate { return make(Gate, 32) }
-
-// Run is Server.Run, once there is room.
-func (g Gate) Run(ctx context.Context, s Server, calls []*Call, replicas int) []Result {
-	if !calls[0].Batched() {
-		select {
-		case g <- struct{}{}:
-			defer func() { <-g }()
-		case <-ctx.Done():
-			return Failed(len(calls), ctx.Err())
-		}
-	}
-	return s.Run(ctx, calls, replicas)
 }

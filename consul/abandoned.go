@@ -76,7 +76,7 @@ func (c *conn) sweepAbandoned(ctx context.Context) time.Duration {
 	for names := range slices.Chunk(names[:min(len(names), abandonedSweepNames)], maxOps) {
 		views = append(views, slices.DeleteFunc(c.look(ctx, names), func(v view) bool { return !v.hasAbandoned() })...)
 	}
-	if len(views) > 0 { // an idle client has no session left to lock them with
+	if len(views) > 0 { // The sweep makes its own session, since an idle client has none.
 		if s, _, err := c.createSession(ctx, api.SessionEntry{Behavior: api.SessionBehaviorDelete}, time.Minute); err == nil {
 			c.removeAbandoned(ctx, views, func(int) string { return s.id })
 			_ = s.End(ctx) // or else it expires

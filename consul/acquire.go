@@ -46,9 +46,10 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 
 func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	// A transaction cannot require a folder to be empty. So an exclusive claim takes
-	// the main key, and gives it back if it finds that others were queued. A folder
-	// that the token may not read would look empty, so the check of the claim's own key
-	// in it is there to be denied.
+	// the main key, and gives it back if it finds that others were queued.
+	//
+	// A folder that the token may not read would look empty. The transaction therefore also
+	// checks the claim's own key in the folder, which Consul denies to such a token.
 	tries := make([]*part, len(claims))
 	for i := range claims {
 		if cl := &claims[i]; cl.Limit == 1 && (cl.NoWait || !c.contention.has(cl.Name)) {
@@ -102,7 +103,7 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		if errors.Is(join.err, sessions.ErrGone) && !reported {
 			return join.err
 		}
-		if tries[i] == nil || !tries[i].done() { // otherwise the claim still has the main key
+		if tries[i] == nil || !tries[i].done() { // After a try that succeeded, the claim has written the main key.
 			join.err = markUnwritten(join.err)
 		}
 		queued.Add(i, claims[i])
@@ -136,7 +137,8 @@ func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend
 	return nil
 }
 
-// promote moves a claim to the main key. free is that key, if api.Lock has left it.
+// promote moves a claim to the main key. api.Lock leaves that key in place when it unlocks, and
+// free is then the key as it was read.
 func (c *conn) promote(cl *backend.Claim, session string, seq int64, free *api.KVPair) *part {
 	vacant := api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.main(cl.Name)}
 	if free != nil {
@@ -167,7 +169,7 @@ func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, view
 		switch {
 		case v.err != nil || s.State == backend.Absent || keys[cl.ID].Session == "":
 			s = backend.Standing{}
-		case keys[cl.ID] == v.main: // by a promotion whose reply was lost
+		case keys[cl.ID] == v.main: // An earlier promotion succeeded, and its reply was lost.
 			s = holding(inMain, v.main, entries[at].Seq)
 		case s.State == backend.Waiting:
 			var blockers []*api.KVPair
@@ -180,7 +182,7 @@ func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, view
 			s = c.waiting(cl, entries[at].Seq, s.Ahead, cl.Limit == 1 && at == 1 && blockers[0] == v.main, v.hasAbandoned(), blockers)
 		case cl.Limit > 1:
 			s = holding(inQueue, keys[cl.ID], s.Seq)
-		case v.held(): // by a later claim, which is about to give it back
+		case v.held(): // A later claim has tried the main key, and is about to give it back.
 			s = c.waiting(cl, s.Seq, 0, true, false, []*api.KVPair{v.main})
 		default:
 			moves[i], seqs[i] = c.promote(cl, session(cl), s.Seq, v.main), s.Seq

@@ -32,7 +32,7 @@ func (c *conn) noteRefusedURL(err error) {
 
 func (c *conn) Names(ctx context.Context, prefix, _ string) (names []string, next string, err error) {
 	keys, err := c.keys(ctx, c.main(prefix), "/")
-	if err == nil && len(keys) == 0 { // as it also is for a token that may read none
+	if err == nil && len(keys) == 0 { // A token that may read no key gets an empty list too.
 		err = c.mayRead(ctx, c.main(prefix)+"=ping")
 	}
 	for _, key := range keys {

@@ -51,7 +51,8 @@ func (c *conn) keepAlive(ctx context.Context, id string) error {
 	if err != nil || entry != nil {
 		return err
 	}
-	// A new leader answers a renewal before it has read its log.
+	// A new leader answers renewals before it has applied its log, so it may not know a session
+	// that exists. Only a consistent read proves that the session has ended.
 	switch entry, _, err = c.client.Session().Info(id, consistent(ctx)); {
 	case err != nil:
 		return err

@@ -32,7 +32,7 @@ func newPart(ops ...api.KVTxnOp) *part { return &part{ops: ops} }
 func (p *part) done() bool { return p.err == nil && !p.refused }
 
 // readCheck is a part that only shows whether the token may read a key: its error is
-// nil if so. Unlike a read, a check is denied out loud.
+// nil if so. Consul hides a key from a read, but fails a check of it with an error.
 func readCheck(key string) *part { return newPart(api.KVTxnOp{Verb: api.KVCheckIndex, Key: key}) }
 
 func (c *conn) mayRead(ctx context.Context, key string) error {
@@ -131,7 +131,8 @@ func blame(errs api.TxnErrors, owners []*part) (blamed bool) {
 	return blamed
 }
 
-// share indexes results, which do not line up with their operations.
+// share gives the parts a transaction's results by key. Consul gives any number of results for
+// an operation, so they cannot be matched by position.
 func share(results api.TxnResults, parts []*part) {
 	found, trees := make(map[string]*api.KVPair, len(results)), map[string][]*api.KVPair{}
 	for _, r := range results {

@@ -67,7 +67,7 @@ func (c *conn) runInParts(ctx context.Context, send sender, ops []clientv3.Op, o
 }
 
 func (c *conn) runTogether(ctx context.Context, send sender, ops []clientv3.Op, outcomes []outcome) {
-	if len(ops) == 1 { // which the server does faster by itself
+	if len(ops) == 1 { // The server does one operation faster outside a transaction.
 		outcomes[0] = outcomeOf(send(ctx, ops[0]))
 		return
 	}
@@ -85,7 +85,7 @@ func (c *conn) runTogether(ctx context.Context, send sender, ops []clientv3.Op, 
 		// error is not wrapped, or it would say that a smaller request is of no use either.
 		c.maxOps.Store(min(c.maxOps.Load(), int64(half)))
 		copy(outcomes, slices.Repeat([]outcome{{err: errors.New(all.err.Error())}}, len(ops)))
-	case isOverGRPCLimit(all.err), matches(all.err, rpctypes.ErrRequestTooLarge, rpctypes.ErrPermissionDenied): // perhaps because of one of them
+	case isOverGRPCLimit(all.err), matches(all.err, rpctypes.ErrRequestTooLarge, rpctypes.ErrPermissionDenied): // One operation may be to blame.
 		c.runInParts(ctx, send, ops, outcomes, half)
 	case isFull(all.err) && ops[0].IsGet(): // etcd 3.4 then refuses even a transaction that only reads
 		c.runInParts(ctx, send, ops, outcomes, 1)

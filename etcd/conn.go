@@ -83,8 +83,8 @@ func (c *conn) Ping(ctx context.Context) error {
 	return err
 }
 
-// ping does not wait for a connection, as the client's own calls do until they time
-// out and lose the cause.
+// ping uses gRPC directly if the driver made the client. The client's own calls wait for a
+// connection until they time out, and their error then does not say why there was none.
 func (c *conn) ping(ctx context.Context) (err error) {
 	if c.login == nil {
 		_, err = c.read(ctx, c.pingKey())

@@ -34,8 +34,8 @@ type resultLeases struct {
 
 type resultLease struct {
 	id      clientv3.LeaseID
-	expires time.Time // no earlier
-	asked   time.Time // before expires, if the server raised the TTL to its minimum
+	expires time.Time // the lease lasts at least until then
+	asked   time.Time // the expiry asked for, which is earlier if the server raised the TTL to its minimum
 	results int
 }
 

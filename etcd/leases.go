@@ -29,7 +29,7 @@ type session struct {
 
 type lease struct {
 	id   clientv3.LeaseID
-	term uint64 // read before the grant, so no later than that of its leader
+	term uint64 // read before the grant, so no later than the term of the leader that granted it
 }
 
 func leaseID(session string) clientv3.LeaseID {
@@ -66,7 +66,8 @@ func (c *conn) readTerm(ctx context.Context) (uint64, error) {
 }
 
 func (c *conn) CreateSession(ctx context.Context, ttl time.Duration) (_ sessions.Session, _ time.Duration, err error) {
-	first := &lease{term: c.lastTerm.Load()} // one that is out of date only costs a move
+	// A term that is out of date is safe. It only makes the first renewal move the keys to a new lease.
+	first := &lease{term: c.lastTerm.Load()}
 	if first.term == 0 {
 		if first.term, err = c.readTerm(ctx); err != nil {
 			return nil, 0, err
@@ -95,7 +96,8 @@ func (s *session) KeepAlive(ctx context.Context) error {
 func (s *session) renewOrReplace(ctx context.Context) error {
 	for {
 		current := s.lease.Load()
-		// A deposed leader does not know a later lease, so only Present says that a claim is gone.
+		// A deposed leader does not know a lease that its successor granted, so "not found" does
+		// not prove that the claims are gone. The session gets a new lease, and Present finds out.
 		err := s.renew(ctx, current.id)
 		unknown := errors.Is(err, rpctypes.ErrLeaseNotFound)
 		if err != nil && !unknown {
@@ -112,7 +114,8 @@ func (s *session) renewOrReplace(ctx context.Context) error {
 			}
 			continue // to renew it in this term
 		}
-		// Another call's lease may have been granted before this call began.
+		// If another call has replaced the lease meanwhile, it may have been granted its lease before
+		// this call began. The loop then renews that one, so that the TTL counts from this call.
 		if err != nil || s.lease.CompareAndSwap(current, &lease{id, term}) {
 			return err
 		}
@@ -124,7 +127,7 @@ func (s *session) renew(ctx context.Context, id clientv3.LeaseID) error {
 		return s.client.KeepAliveOnce(clientv3.WithRequireLeader(ctx), id)
 	}
 	_, err := hedged(ctx, s.conn, once)
-	if isStale(err) { // only a plain request logs in again
+	if isStale(err) { // A keep-alive is a stream, and only a unary request replaces a stale token.
 		_ = s.Ping(ctx)
 		_, err = hedged(ctx, s.conn, once)
 	}
@@ -177,7 +180,8 @@ type claimKey struct {
 	revision int64
 }
 
-// keep notes which keys exist, once those are on the session's lease.
+// keep notes in kept which of the keys exist, and moves those that are on an earlier lease to the
+// session's current one.
 func (s *session) keep(ctx context.Context, keys []claimKey, kept map[string]bool) error {
 	reads := make([]clientv3.Op, len(keys))
 	for i, k := range keys {
@@ -185,7 +189,7 @@ func (s *session) keep(ctx context.Context, keys []claimKey, kept map[string]boo
 	}
 	for {
 		outcomes := s.run(ctx, s.sendHedged, reads)
-		current := s.lease.Load().id // after the read, so that no key moves back
+		current := s.lease.Load().id // It is loaded after the read, so that no key moves to an older lease.
 		var moves []clientv3.Op
 		for i, o := range outcomes {
 			if o.err != nil {

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// A login adds a token to requests. The client could, but it has the server check
+// A login adds a token to requests. etcd's client could do that, but it has the server check
 // the password anew for each watch and each keep-alive, and on etcd 3.4 it never
 // recovers from a token that has expired.
 type login struct {

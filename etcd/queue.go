@@ -43,7 +43,8 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		var s backend.Standing
 		switch {
 		case matches(o.err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge):
-			// A full store is not among these: it applies the write that fills it, and then refuses.
+			// These errors prove that nothing was written. That of a full store does not, since etcd
+			// applies the write that fills it and then reports the failure.
 			report(i, s, sessions.Unwritten(o.err))
 			continue
 		case o.err != nil:

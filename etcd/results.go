@@ -30,7 +30,8 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 		if err != nil || !held {
 			return stored && err == nil, err
 		}
-		// keep counts from the write. After a slow one, the result needs a longer lease.
+		// keep counts from the end of the write. If that was slow, the lease may have less left,
+		// and the result is written again on a longer one.
 		c.resultLeases.lastWriteTime.Store(int64(time.Since(start)))
 		if time.Until(l.expires) >= keep {
 			return true, nil

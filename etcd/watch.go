@@ -15,7 +15,7 @@ import (
 
 const (
 	// nearFront is how close to the front a claim must be to watch its whole queue. It then
-	// learns of its grant with no request. Others watch one key, so there is no herd.
+	// learns of its grant with no request. Others watch one key, so a release wakes only a few.
 	nearFront = 8
 	// watchIdleTime is how long a watch is kept for the next wait.
 	watchIdleTime = time.Second
@@ -33,7 +33,7 @@ type watches struct {
 	byPrefix map[string]*watch
 }
 
-// watches.mu guards a watch.
+// A watch follows the deletions of the keys with one prefix. watches.mu guards its fields.
 type watch struct {
 	users   int
 	idle    *time.Timer
@@ -48,6 +48,7 @@ type deletion struct {
 	revision int64
 }
 
+// join returns the watch of a prefix, and starts it if need be.
 func (c *conn) join(prefix string) (w *watch, leave func()) {
 	all := &c.watches
 	all.mu.Lock()
@@ -103,8 +104,10 @@ func (c *conn) follow(ctx context.Context, prefix string, w *watch) {
 	})
 }
 
-// wait implements backend.Standing.Wait for the last claim of a queue that was read at
-// a revision. The entries have their keys as their IDs.
+// wait implements backend.Standing.Wait. entries is the queue as it was at revision, up to the
+// waiting claim, with each entry's key as its ID. New claims go behind it, so only deletions can
+// change where it stands. wait applies those to entries until the claim is granted or gone. A claim
+// far from the front watches only the key that blocks it, and is checked when that goes.
 func (c *conn) wait(ctx context.Context, dir string, entries []backend.Entry, revision int64) (int64, error) {
 	last := len(entries) - 1
 	own, prefix := entries[last].ID, dir
@@ -117,10 +120,12 @@ func (c *conn) wait(ctx context.Context, dir string, entries []backend.Entry, re
 		c.watches.mu.Lock()
 		after, deletes, changed, err := w.after, w.deletes, w.changed, w.err
 		c.watches.mu.Unlock()
-		if err != nil || after > revision { // the queue must be read again
+		// If the watch began after the queue was read, it may have missed a deletion.
+		if err != nil || after > revision {
 			return 0, err
 		}
-		// A transaction's deletes come together, so this is the queue as it really was.
+		// etcd delivers a transaction's deletions together, so the outcome is a state that the
+		// queue really had.
 		seen := revision
 		for _, d := range deletes {
 			if d.revision > seen {

@@ -49,7 +49,8 @@ func (s *stripe) probe() error {
 }
 
 // reserve returns a number above all earlier ones, with room for n claims after it.
-// The clock keeps that so if the folder is lost, and the disk if the clock goes back.
+// It is at least the time and at least the stored counter, so numbers still rise if the
+// folder is lost or if the clock goes back.
 // The caller must sync and close the counter before it reports a claim.
 func (s *stripe) reserve(n int) (last int64, counter *os.File, err error) {
 	path := filepath.Join(s.dir, "counter")

@@ -13,7 +13,7 @@ import (
 	"github.com/anylock/anylock/internal/queue"
 )
 
-// Every statement commits by itself, so a frozen client never holds a row lock.
+// A conn lets every statement commit by itself, so a frozen client never holds a row lock.
 type conn struct {
 	*pool
 	namespace string // as a literal
@@ -108,7 +108,7 @@ func (c *conn) renew(ctx context.Context, s *session, claims []backend.Claim) (a
 			extended--
 		}
 	}
-	if extended < 0 { // as on a Galera node that lags
+	if extended < 0 { // The read found a claim that the update missed, as on a Galera node that lags.
 		return nil, errors.New("a claim's row appeared only after its renewal")
 	}
 	return alive, nil
@@ -121,7 +121,8 @@ func (c *conn) extend(claims []backend.Claim) string {
 			return fmt.Sprintf("WHEN %s THEN %d", literal(cl.ID), cl.Holds)
 		}) + " ELSE 1 END"
 	}
-	// It always changes the row, so the count is the same with clientFoundRows or without.
+	// A connection counts the rows that were changed or, with clientFoundRows, those that matched.
+	// The expiry always rises by at least 1, so that the two counts are the same.
 	return "UPDATE anylock_claims FORCE INDEX (PRIMARY) SET holds = " + holds +
 		", expires_us = GREATEST(" + now + " + ttl_us, expires_us + 1) WHERE " + c.liveRowsOf(claims...)
 }
@@ -181,7 +182,8 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string
 	return names, next, err
 }
 
-// SetValue always changes the row, so the count is the same with clientFoundRows or without.
+// SetValue also raises the expiry by 1, as extend does, so that the row counts as changed even
+// if it had the value already.
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 	changed, err := c.write(ctx, "UPDATE anylock_claims SET value = "+literal(cl.Value)+", expires_us = expires_us + 1 WHERE "+c.heldRowOf(cl))
 	return changed > 0, err

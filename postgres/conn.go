@@ -190,8 +190,8 @@ func (c *conn) Inspect(ctx context.Context, names []string, report backend.Repor
 	return nil
 }
 
-// Renew may commit after another client has read the claim as expired. Its answer
-// then comes too late to count, and the claim is removed.
+// Renew may commit after another client has read the claim as expired. That is safe, because the
+// claim had then outlived its validity: its own client ignores the late answer, and removes it.
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	type row struct {
 		ID     string

@@ -14,7 +14,8 @@ import (
 const (
 	// maxRetries bounds the repeats of a request that met a passing obstacle.
 	maxRetries = 5
-	// readOnlyPause is how long connections are kept, once even a new one is read-only.
+	// readOnlyPause is how long read-only connections are not replaced, after a new one has
+	// turned out to be read-only too.
 	readOnlyPause = 250 * time.Millisecond
 )
 

@@ -121,7 +121,7 @@ func (n *Node) identify() error {
 	key := []byte("anylock identity")
 	stored, err := n.store.Get(key)
 	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
-		if err = os.RemoveAll(filepath.Join(n.config.Dir, "snapshots")); err == nil { // another ID's
+		if err = os.RemoveAll(filepath.Join(n.config.Dir, "snapshots")); err == nil { // Any there belong to an earlier ID.
 			stored = []byte(addressOf(rand.Text(), n.config.Address))
 			err = n.store.Set(key, stored)
 		}

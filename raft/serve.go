@@ -75,7 +75,7 @@ func (n *Node) forward(ctx context.Context, req request) *reply {
 	return r
 }
 
-// A reign is one leader's time, as this node sees it.
+// A reign lasts for as long as this node sees the same leader.
 type reign struct {
 	mu     sync.Mutex
 	leader raft.ServerAddress

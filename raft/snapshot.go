@@ -42,8 +42,8 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	return s.saving, nil
 }
 
-// keepForSnapshot comes before any change to a name, but for dropping a result that has
-// expired, which nothing reads.
+// keepForSnapshot saves a name's state for the snapshot that is being written, and must be called
+// before the name changes. Dropping an expired result needs no call, since nothing reads one.
 func (s *state) keepForSnapshot(key string) {
 	if p := s.saving; p != nil {
 		if _, kept := p.before[key]; !kept {

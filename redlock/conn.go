@@ -49,9 +49,10 @@ func connect(clients []*redis.Client, owned bool, s backend.Settings, o options)
 func (*conn) Info() backend.Info       { return backend.Info{Name: "redlock"} }
 func (*conn) Classify(err error) error { return redisq.Classify(err) }
 
-// propose broadcasts a call with a number that is higher than all this client has
-// sent. Servers that all take it need no second round to agree on a token. It leaves
-// room for n more, which a server draws if the call is not a plain one.
+// propose broadcasts a call with a floor, which is a number higher than all that this client has
+// sent. A server numbers a grant with the floor unless its counter is ahead, so the servers mostly
+// agree on a token with no second round. A server may draw a number for each of the call's n items,
+// so the next floor leaves room for those.
 func (c *conn) propose(n int, build func(floor int64) *redisq.Call) *round[redisq.Reply] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -60,6 +61,7 @@ func (c *conn) propose(n int, build func(floor int64) *redisq.Call) *round[redis
 	return c.broadcast(build(floor))
 }
 
+// guard makes a server refuse a call if it has not been up for min_uptime.
 func (c *conn) guard(call *redisq.Call) *redisq.Call {
 	call.MinUptime = c.minUptime
 	return call
@@ -89,8 +91,9 @@ func (c *conn) Ping(ctx context.Context) error {
 	return nil
 }
 
-// Renew takes a claim's Seq for right if any voter has it. A majority had it when the claim
-// was granted, and any two majorities share a server.
+// Renew confirms a grant if a majority votes for the claim, and at least one voter has its Seq. The
+// rest may have numbered their votes in their own way. One is always to be found, because a majority
+// had the Seq when the claim was granted, and any two majorities share a server.
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	support := func(i int, t tally) int {
 		if claims[i].Seq == 0 {

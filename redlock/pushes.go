@@ -14,9 +14,10 @@ import (
 // majority, before it asks.
 const announcementWait = 5 * time.Millisecond
 
-// pushes saves a new waiter the round that would count its votes. A vote that a server
-// announces can be counted if that server answered the claim's Acquire with a ticket,
-// and the claim has not been checked since: no yield can then match the vote.
+// pushes counts the votes that servers announce, which saves a new waiter the round that would
+// ask for them. A vote is safe to count only if no yield that is under way can take it back. That
+// is so if the server answered the claim's Acquire with a ticket and not a vote, and the claim has
+// not been checked since.
 type pushes struct {
 	mu      sync.Mutex
 	byClaim map[string]*announced
@@ -28,7 +29,7 @@ type announced struct {
 	timer    *time.Timer
 }
 
-// expect starts to count a claim's votes. One announced earlier just wakes it.
+// expect starts to count a claim's votes. A vote that is announced before this only wakes the claim.
 func (p *pushes) expect(id string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -122,7 +122,8 @@ func (r *round[T]) take(a answer[T]) {
 	}
 }
 
-// noMajority is permanent only if refusals alone stand in the way.
+// noMajority returns the error of a round that has failed. It wraps a refusal, which the client
+// does not retry, only if so many servers refused that the rest could not make a majority.
 func (r *round[T]) noMajority(cause error) error {
 	servers, refusals := len(r.answers)+r.unknown(), 0
 	var refusal error

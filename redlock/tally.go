@@ -11,7 +11,8 @@ type tally struct {
 	votes, present int
 	seq            int64 // the highest
 	agree          int   // the votes with that seq
-	checkAfter     time.Duration
+	// checkAfter is the time until a holder could expire on one of the servers.
+	checkAfter time.Duration
 }
 
 func count(r *round[redisq.Reply], item int) tally {

@@ -64,7 +64,9 @@ func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]ba
 			switch {
 			case err != nil:
 				report(i, backend.Standing{}, err)
-			case confirmed[j]: // it counts from the votes: if one expired, a later holder may have come and gone
+			case confirmed[j]:
+				// Validity counts from the votes, and not from their confirmation. If a vote
+				// expired in between, a later holder may have come and gone.
 				report(i, backend.Standing{State: backend.Granted, Seq: winners[j].Seq, From: b.sent}, nil)
 			default:
 				b.claims[i].Seq = winners[j].Seq // confirm has renumbered its votes
@@ -78,9 +80,20 @@ func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]ba
 
 func hasPermits(cl *backend.Claim) bool { return cl.Limit > 1 && cl.Limit < backend.Unlimited }
 
-// confirm writes each claim's Seq back to a majority, so that the next holder's
-// is higher. Majorities alone would admit too many permits, so it then counts the
-// others that may have one: of any that hold at once, the last to look sees all.
+// confirm says which of some claims that have a majority of votes may hold. It writes each claim's
+// Seq back to a majority. The next holder's majority shares a server with that one, and so gives
+// a higher number.
+//
+// For a permit a majority is not enough. Each server votes for up to Limit claims, so with three
+// servers and two permits, three claims can have two votes each. A permit therefore also reads the
+// queues, after it has its votes. It counts each other claim that would have a majority if all the
+// servers that did not answer voted for it, and holds only if there are fewer than Limit.
+//
+// To see that this is safe, take any claims that hold at the same time, and among them the one
+// whose read began last. Each of the others had a majority before its own read, and still has it.
+// Any two majorities share a server, so the last read finds each of them. Each of their voters
+// either shows its vote or does not answer, so the read counts them all. As the last claim was
+// confirmed, the others are fewer than its Limit.
 func (c *conn) confirm(ctx context.Context, claims []backend.Claim) ([]bool, error) {
 	agreed := c.broadcast(c.guard(c.keys.Renew(claims, true)))
 	var names []string
@@ -143,7 +156,7 @@ func (c *conn) concede(b *ballot, lost []int, report backend.Report[backend.Stan
 	for _, i := range lost {
 		ticket, waits := tickets[i]
 		t, id, mark := count(b.round, i), b.claims[i].ID, b.mark
-		renewed := b.claims[i].Since.Add(b.claims[i].TTL / 10) // no sooner
+		earliestRenewal := b.claims[i].Since.Add(b.claims[i].TTL / 10)
 		switch {
 		case !waits && !b.claims[i].NoWait && t.present+b.pending >= b.majority:
 			report(i, backend.Standing{}, errTooFew)
@@ -151,13 +164,17 @@ func (c *conn) concede(b *ballot, lost []int, report backend.Report[backend.Stan
 		case !waits:
 			report(i, backend.Standing{}, nil)
 			continue
-		case t.votes > 0: // it may be given them again, and then be in an earlier claim's way
+		case t.votes > 0:
+			// A server may give the claim its vote straight back. That vote could be the one that an
+			// earlier claim lacks, so the claim soon checks, and yields it again.
 			t.checkAfter = min(t.checkAfter, 20*time.Millisecond+time.Since(b.claims[i].Since)/16, 250*time.Millisecond)
 		}
 		report(i, backend.Standing{State: backend.Waiting, Ref: strconv.FormatInt(ticket, 10), From: b.sent,
 			Wait: func(ctx context.Context) (int64, error) {
 				seq := c.inbox.Wait(ctx, id, mark, t.checkAfter)
-				if time.Now().After(renewed) { // perhaps on other servers than the voters
+				// A renewal may have reached other servers than those that now vote for the claim, so
+				// after one the client would overrate how long the votes last. It must then Check.
+				if time.Now().After(earliestRenewal) {
 					seq = 0
 				}
 				return seq, nil
@@ -174,8 +191,10 @@ func (c *conn) concede(b *ballot, lost []int, report backend.Report[backend.Stan
 	}
 }
 
-// ticket is the highest that the first majority gave a claim, which puts it behind all
-// that were queued before. It never changes: a slow server may have put it behind later ones.
+// ticket returns a claim's place in the order of waiters. It is the highest ticket among the first
+// majority to answer. That shares a server with the majority of each claim queued before, so the
+// claim goes behind them all. The ticket is kept in Ref and never raised, since a slow server may
+// have queued the claim behind later ones.
 func (b *ballot) ticket(i int) int64 {
 	if own, err := strconv.ParseInt(b.claims[i].Ref, 10, 64); err == nil {
 		return own
@@ -187,8 +206,9 @@ func (b *ballot) ticket(i int) int64 {
 	return ticket
 }
 
-// yield acts on one server's answer. A later Check renumbers a vote, so a yield
-// that comes late cannot take away one that has been counted.
+// yield gives one server the claims' tickets, and gives back its votes for them. A yield names the
+// number of the vote, and each Check gives a vote a new number. So a yield that comes late cannot
+// take away a vote that a later Check has counted.
 func (c *conn) yield(b *ballot, tickets map[int]int64, a answer[redisq.Reply]) {
 	var concessions []redisq.Concession
 	for i, ticket := range tickets {

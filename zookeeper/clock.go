@@ -5,8 +5,10 @@ import (
 	"time"
 )
 
-// A leaderClock bounds the leader's time by the stamp on the last acquire, which comes
-// before every Remember and every Recall that matters. Until then it is the local time.
+// A leaderClock estimates the leader's time, by which results expire. ZooKeeper cannot be asked
+// the time, but stamps each write, so the clock goes by the stamp of the last acquire. Until the
+// first it gives the local time. That is harmless, since Once acquires before it records a result,
+// and before the Recall that decides whether its function runs.
 type leaderClock struct {
 	last atomic.Pointer[reading]
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/anylock/anylock/internal/layout"
 )
 
-// A claim that has been valid without a break is on the session that it was placed
-// on: the server ends a session only after the client has given up its claims.
+// A conn need not notice when one of its sessions expires and is replaced. The server ends a
+// session only after its timeout, and by then the client has given up the session's claims.
 type conn struct {
 	tree
 	pool    *pool
@@ -64,7 +64,8 @@ func (c *conn) enqueue(ctx context.Context, s *session, acl []zk.ACL, claims []b
 		dirs[i] = c.dir(claims[i].Name)
 		ops = append(ops,
 			&zk.CreateRequest{Path: dirs[i] + "/" + childPrefix(claims[i].ID), Data: layout.Record(&claims[i].Details), Acl: acl, Flags: zk.FlagEphemeralSequential},
-			// A create gives no Stat. This one has the zxid and the number of claims.
+			// A create returns no Stat, so the parent is touched as well. Its Stat gives the
+			// transaction's zxid and the number of claims on the name.
 			&zk.SetDataRequest{Path: dirs[i], Version: -1})
 	}
 	var results []zk.MultiResponse
@@ -87,7 +88,7 @@ func (c *conn) enqueue(ctx context.Context, s *session, acl []zk.ACL, claims []b
 		})
 	}
 	if err != nil {
-		if refused || failed >= 0 { // so nothing was created, or will be
+		if refused || failed >= 0 { // The server has answered, so nothing was created or will be.
 			for i := range claims {
 				c.pool.forget(claims[i].ID)
 			}
@@ -100,7 +101,8 @@ func (c *conn) enqueue(ctx context.Context, s *session, acl []zk.ACL, claims []b
 	if ttl == 0 {
 		return zk.ErrSessionExpired
 	}
-	if !s.heartbeat.keepUp(ttl) { // the leader may last have heard of a ping
+	// Without a heartbeat, the last request that the leader has heard of may be an old ping.
+	if !s.heartbeat.keepUp(ttl) {
 		sent = sent.Add(-ttl / 4)
 	}
 	answer := func(i int, standing backend.Standing, err error) {
@@ -142,7 +144,8 @@ func (c *conn) present(ctx context.Context, s *session, claims []backend.Claim, 
 	case failed < 0:
 		return err
 	}
-	// The server names only the first that fails, so halve the rest.
+	// A transaction stops at its first failure and undoes the rest, so the other claims are sent
+	// again. Those after the failure go in two halves, in case many of them are gone too.
 	report(failed, false, ignore(err, zk.ErrNoNode))
 	middle := (failed + 1 + len(claims)) / 2
 	spans := [][2]int{{0, failed}, {failed + 1, middle}, {middle, len(claims)}}
@@ -202,8 +205,9 @@ func (c *conn) remove(ctx context.Context, s *session, claims []backend.Claim, r
 	if len(unknown.Items) == 0 {
 		return nil
 	}
-	// Once a create has had its answer, or its connection has been replaced, the
-	// server has either done it or never will.
+	// A create that timed out may still be under way, and would make its znode after the search
+	// below. Once it has had its answer, or its connection has been replaced, the server has
+	// either done it or never will.
 	for s.unansweredCreates.Load() > 0 && ctx.Err() == nil {
 		if err := s.sync(ctx); err != nil {
 			return err

@@ -19,7 +19,7 @@ type heartbeat struct {
 	until atomic.Pointer[time.Time]
 }
 
-// keepUp says whether it was beating already.
+// keepUp makes the heartbeat go on for half a TTL, and says whether it was beating already.
 func (h *heartbeat) keepUp(ttl time.Duration) bool {
 	last := h.until.Swap(new(time.Now().Add(ttl / 2)))
 	h.Within(ttl / beatsPerTTL)

@@ -208,6 +208,7 @@ func (l *link) await(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// outlivedSession says whether the link has been down for so long that its session must have ended.
 func (l *link) outlivedSession() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -18,7 +18,8 @@ import (
 // requests at once, so renewals and releases have room of their own and do not queue behind them.
 const maxOrdinary, maxUrgent = 512, 128
 
-// A session gives contexts to a client that has none.
+// A session is one ZooKeeper session. It lets requests end with a context, which go-zookeeper's
+// do not.
 type session struct {
 	config           Config
 	settings         backend.Settings
@@ -109,7 +110,8 @@ func callIn[T any](ctx context.Context, s *session, room *semaphore.Weighted, do
 	if abandon != nil {
 		abandon(done)
 	}
-	// The client would wait two thirds of the session timeout to try another server.
+	// The server has sent nothing for most of a call's timeout, so the link moves to another.
+	// go-zookeeper would wait two thirds of the session timeout before it did.
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && l.reads.Load() == heard && time.Since(start) > s.settings.Timeout/2 {
 		l.hangUp()
 	}

@@ -154,8 +154,8 @@ func (t *tree) noteRelease(dir string) {
 	t.sweeper.Within(idleTime)
 }
 
-// sweep removes the znodes of locks that have been idle for a time. The server
-// would, but only 10,000 a minute.
+// sweep removes the znodes of locks that have been idle for a time. The server removes
+// empty containers too, but only 10,000 a minute.
 func (t *tree) sweep(ctx context.Context, idle time.Duration) (again time.Duration) {
 	var dirs []string
 	t.mu.Lock()

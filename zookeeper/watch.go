@@ -13,7 +13,7 @@ import (
 // maxWatched is the most znodes that a claim watches one by one.
 const maxWatched = 16
 
-// watches lets waits share a watch. The client cannot take one back, so each wait
+// watches lets waits share a watch. go-zookeeper cannot cancel one, so each wait
 // that timed out would otherwise leave its own behind.
 type watches struct {
 	unfired atomic.Int32 // of all kinds

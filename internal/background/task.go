@@ -37,8 +37,8 @@ func (t *Task) Within(d time.Duration) {
 	}
 }
 
-// Start asks for a run at once, unless one has been asked for before, so that even
-// a short-lived process does its share. Otherwise it is Within a minute.
+// Start asks for a run within a minute. The first call asks for one at once, so that even a
+// short-lived process does its share of the housekeeping.
 func (t *Task) Start() {
 	if t.started.Swap(true) {
 		t.Within(time.Minute)

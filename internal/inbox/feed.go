@@ -52,7 +52,7 @@ func (b *Inbox) Wait(ctx context.Context, id string, since Mark, limit time.Dura
 			b.running.Go(func() { b.run(feed) })
 		}
 	})
-	// Aligned waiters all look in one batch.
+	// Waiters whose pauses end on the same beat are checked in one batch.
 	if b.live.Load() == 0 {
 		limit = min(limit, pace.Align(pollInterval))
 	} else if limit >= longestSleep {

@@ -38,7 +38,8 @@ func (c *Call) add(name string, args ...any) {
 // Key is the key that a cluster routes the call by.
 func (c *Call) Key() string { return c.Counter }
 
-// command gives the whole script if the server lacks it.
+// command returns the call's arguments. With whole they have the script's source and not its
+// hash, for a server that lacks the script.
 func (c *Call) command(whole bool) []any {
 	cmd := make([]any, 0, 9+len(c.locks)+len(c.args))
 	if whole {
@@ -61,7 +62,7 @@ func (c *Call) command(whole bool) []any {
 	return append(append(cmd, c.keys.prefix, c.keys.client, len(c.locks), optional(c.floor), c.MinUptime.Milliseconds()), c.args...)
 }
 
-// optional gives nothing for 0.
+// optional turns 0 into the empty string, which the scripts take for no value.
 func optional(n int64) any {
 	if n == 0 {
 		return ""

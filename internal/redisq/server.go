@@ -16,21 +16,21 @@ import (
 // A Server is one Redis server, or a cluster that routes by itself.
 type Server struct {
 	Client redis.UniversalClient
-	// Punctual is set if Client returns when a context's deadline passes.
-	Punctual bool
+	// ObeysDeadlines is set if Client returns when a context's deadline passes.
+	ObeysDeadlines bool
 }
 
 // NewServer returns the Server of a client.
 func NewServer(client *redis.Client) Server {
 	o := client.Options()
-	return Server{Client: client, Punctual: o.ContextTimeoutEnabled && o.ReadTimeout >= 0}
+	return Server{Client: client, ObeysDeadlines: o.ContextTimeoutEnabled && o.ReadTimeout >= 0}
 }
 
-// once keeps go-redis from sending a command again after a broken connection.
+// noRetry keeps go-redis from sending a command again after a broken connection.
 // A second release would not find the claim, and report the lock lost.
-type once struct{ *redis.Cmd }
+type noRetry struct{ *redis.Cmd }
 
-func (once) NoRetry() bool { return true }
+func (noRetry) NoRetry() bool { return true }
 
 // A Result is the outcome of a Call.
 type Result struct {
@@ -40,7 +40,7 @@ type Result struct {
 
 // Bound runs do, and returns by ctx's deadline even if the client would not.
 func Bound[T any](ctx context.Context, s Server, do func() (T, error)) (T, error) {
-	if s.Punctual {
+	if s.ObeysDeadlines {
 		return do()
 	}
 	var value T
@@ -92,8 +92,8 @@ func (s Server) sendLoading(ctx context.Context, calls []*Call, replicas int) []
 	if first < 0 {
 		return results
 	}
-	// All that followed is sent again too, to keep the order. Only a release would
-	// answer wrongly the second time.
+	// The calls after that one are sent again too, to keep their order. A release that has
+	// succeeded keeps its first result, since a second would not find the claim.
 	for i, r := range s.send(ctx, calls[first:], replicas, true) {
 		if i += first; calls[i].script != release || results[i].Err != nil {
 			results[i] = r
@@ -112,10 +112,10 @@ func Failed(n int, err error) []Result {
 }
 
 func (s Server) send(ctx context.Context, calls []*Call, replicas int, whole bool) []Result {
-	cmds := make([]once, len(calls))
+	cmds := make([]noRetry, len(calls))
 	sent := map[*script]bool{}
 	for i, c := range calls {
-		cmds[i] = once{redis.NewCmd(ctx, c.command(whole && !sent[c.script])...)}
+		cmds[i] = noRetry{redis.NewCmd(ctx, c.command(whole && !sent[c.script])...)}
 		cmds[i].SetFirstKeyPos(3)
 		sent[c.script] = true
 	}
@@ -135,7 +135,7 @@ func (s Server) send(ctx context.Context, calls []*Call, replicas int, whole boo
 	return results
 }
 
-func (s Server) pipeline(ctx context.Context, cmds []once, replicas int) error {
+func (s Server) pipeline(ctx context.Context, cmds []noRetry, replicas int) error {
 	pipe := s.Client.Pipeline()
 	for _, cmd := range cmds {
 		_ = pipe.Process(ctx, cmd) // only queues it

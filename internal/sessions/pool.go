@@ -148,7 +148,8 @@ func (p *Pool) note(s *session, id string, cl *backend.Claim, state backend.Stat
 	defer p.mu.Unlock()
 	switch {
 	case errors.Is(err, ErrGone):
-		s.gone = s.gone || s.ID() == id // or it goes on under a later one
+		// If the session has had a new ID since, only the old one has ended.
+		s.gone = s.gone || s.ID() == id
 	case errors.As(err, new(unwrittenError)):
 	case err != nil:
 		s.uncertainClaims = append(s.uncertainClaims, backend.Claim{Name: cl.Name, Details: backend.Details{ID: cl.ID}})
@@ -159,7 +160,8 @@ func (p *Pool) note(s *session, id string, cl *backend.Claim, state backend.Stat
 	p.forgetLocked(cl)
 }
 
-// refresh keeps s alive unless that was done within age, and returns its from.
+// refresh keeps s alive unless that was done within age, and returns the time from which its
+// TTL counts.
 func (p *Pool) refresh(ctx context.Context, s *session, age time.Duration) (time.Time, error) {
 	p.mu.Lock()
 	from, gone, sent := s.from, s.gone, time.Now()
@@ -243,7 +245,9 @@ func (p *Pool) SessionOf(cl *backend.Claim) string {
 func (p *Pool) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	return p.store.Remove(ctx, claims, func(i int, found bool, err error) {
 		p.mu.Lock()
-		if err == nil && claims[i].Ref != "" { // and not forced by this client, which still renews it
+		// Without a Ref, this may be ForceUnlock of one of the client's own claims. Its holder goes
+		// on renewing it, so it keeps its slot until the holder releases it too.
+		if err == nil && claims[i].Ref != "" {
 			p.forgetLocked(&claims[i])
 		}
 		p.mu.Unlock()

@@ -57,7 +57,8 @@ local function admits(q, limit)
 end
 
 -- advance grants what the rule allows, and tells each new holder but the asker.
--- A holder keeps the expiry that it had as a waiter, so the dead cost one TTL.
+-- A holder keeps the expiry that it had as a waiter, so that any number of dead waiters
+-- delay the queue by only one TTL in all.
 local function advance(q, asker)
   while not q.main or q.holders > 0 do
     local id = call('ZRANGEBYSCORE', q.order, '(0', '+inf', 'LIMIT', 0, 1)[1]
@@ -137,7 +138,7 @@ local function remove(q, id)
 end
 
 -- longestSleep is how many ms a waiter may sleep: until a holder could expire.
--- Other libraries publish nothing when they release.
+-- Other libraries publish nothing when they release, so a waiter behind one polls.
 local function longestSleep(q)
   local wait = call('PTTL', q.key)
   if q.holders > 0 then

@@ -26,6 +26,7 @@ func testServer(t *testing.T, s *servers.Store) {
 
 	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	t.Run("the contract over a user's pool", func(t *testing.T) { storetest.Contract(t, mysql.New(direct(t, s, ""))) })
+	t.Run("a server that refuses is not flooded", func(t *testing.T) { storetest.PacesItsDials(t, s) })
 	t.Run("settings", func(t *testing.T) { testSettings(t, s, admin) })
 	t.Run("the user's pool", func(t *testing.T) { testUsersPool(t, s) })
 	t.Run("open transactions", func(t *testing.T) { testOpenTransactions(t, s, admin) })

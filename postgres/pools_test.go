@@ -174,3 +174,8 @@ func TestAnOldRefusalFailsNoCall(t *testing.T) {
 		storetest.Must(t, <-ping)
 	}
 }
+
+func TestAServerThatRefusesIsNotFlooded(t *testing.T) {
+	t.Parallel()
+	storetest.PacesItsDials(t, start(t))
+}

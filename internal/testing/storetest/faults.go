@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/anylock/anylock/conformance"
 	"github.com/anylock/anylock/internal/testing/relay"
@@ -138,4 +140,28 @@ func Relay(t testing.TB, addr string) *relay.Relay {
 	Must(t, err)
 	t.Cleanup(r.Close)
 	return r
+}
+
+// PacesItsDials checks that calls of several kinds, which are repeated as soon as they fail, do
+// not flood a server that refuses connections. The client paces each kind only by itself.
+func PacesItsDials(t *testing.T, s *servers.Store) {
+	const mostPerSecond = 200
+	route := Relay(t, s.Nodes[0].Addr)
+	c := Open(t, s.URLVia(route.Addr()))
+	route.Refuse()
+	Flood(t, 32, func(ctx context.Context, i int) {
+		for name := strconv.Itoa(i); ctx.Err() == nil; {
+			if i%2 == 0 {
+				_, _ = c.Inspect(ctx, name)
+			} else {
+				_, _ = c.Lock(ctx, name)
+			}
+		}
+	})
+	before, start := route.Accepted(), time.Now()
+	time.Sleep(2 * time.Second)
+	rate := float64(route.Accepted()-before) / time.Since(start).Seconds()
+	if rate > mostPerSecond {
+		t.Errorf("one client made %.0f connections a second", rate)
+	}
 }

@@ -64,7 +64,6 @@ func open(u backend.URL) (backend.Backend, error) {
 		}
 		db := sql.OpenDB(connector)
 		db.SetMaxOpenConns(maxRequests)
-		db.SetMaxIdleConns(4)
 		db.SetConnMaxIdleTime(time.Minute)
 		return connect(db, true, s), nil
 	}), nil

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/internal/testing/storetest"
@@ -27,6 +29,26 @@ func testServer(t *testing.T, s *servers.Store) {
 	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	t.Run("the contract over a user's pool", func(t *testing.T) { storetest.Contract(t, mysql.New(direct(t, s, ""))) })
 	t.Run("a server that refuses is not flooded", func(t *testing.T) { storetest.PacesItsDials(t, s) })
+	t.Run("connections are reused under load, and closed after it", func(t *testing.T) {
+		const together, rounds = 12, 10
+		route := storetest.Relay(t, s.Nodes[0].Addr)
+		conn := storetest.Connect(t, storetest.Backend(t, s.URLVia(route.Addr())), "bursts")
+		route.Delay(20 * time.Millisecond)
+		for range rounds {
+			var calls errgroup.Group
+			for range together {
+				calls.Go(func() error {
+					_, err := storetest.Call(storetest.Within(t), conn.Inspect, []string{"x"})
+					return err
+				})
+			}
+			storetest.Must(t, calls.Wait())
+		}
+		if n := route.Accepted(); n > 3*together {
+			t.Errorf("%d requests at a time took %d connections", together, n)
+		}
+		storetest.Eventually(t, "only a few idle connections are left", func() bool { return route.Connections() <= 4 })
+	})
 	t.Run("settings", func(t *testing.T) { testSettings(t, s, admin) })
 	t.Run("the user's pool", func(t *testing.T) { testUsersPool(t, s) })
 	t.Run("open transactions", func(t *testing.T) { testOpenTransactions(t, s, admin) })

@@ -48,6 +48,7 @@ const failingPace = 20 * time.Millisecond
 type pool struct {
 	db      *sql.DB
 	reserve *reserve        // nil if the client has db to itself
+	idle    *idleLimit      // nil if db is the user's
 	open    context.Context // ends at close
 	hangUp  context.CancelFunc
 
@@ -63,7 +64,9 @@ func newPool(db *sql.DB, owned bool) *pool {
 	p := &pool{db: db, turn: semaphore.NewWeighted(1)}
 	p.open, p.hangUp = context.WithCancel(context.Background())
 	p.quota = quota.New[priority](maxRequests-3*reserved, maxRequests-2*reserved, maxRequests-reserved, maxRequests)
-	if !owned {
+	if owned {
+		p.idle = newIdleLimit(db)
+	} else {
 		p.reserve = joinReserve(db)
 	}
 	return p
@@ -75,6 +78,7 @@ func (p *pool) owned() bool { return p.reserve == nil }
 
 func (p *pool) close() error {
 	if p.hangUp(); p.owned() {
+		p.idle.lower.Stop()
 		return p.db.Close()
 	}
 	p.reserve.leave(p)
@@ -178,6 +182,7 @@ func (p *pool) slowDown(ctx context.Context) {
 func (p *pool) borrow(ctx context.Context, urgency priority) (*session, error) {
 	if p.owned() {
 		conn, err := p.db.Conn(ctx)
+		p.idle.noteUse()
 		return &session{conn: conn}, err
 	}
 	if err := p.reserve.quota.Enter(ctx, urgency); err != nil {

@@ -151,6 +151,7 @@ func (c *conn) standing(ctx context.Context, cl *backend.Claim) (backend.Standin
 	}
 	backend.Grant(entries)
 	s := queue.Standing(entries, len(entries)-1)
+	s.Ahead = 0 // It would be wrong without the limits, and a claim with a Wait does not need it.
 	if s.Ref = cl.Ref; s.State == backend.Granted {
 		c.pool.noteGrant(cl.ID)
 	} else {

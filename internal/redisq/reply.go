@@ -1,7 +1,9 @@
 package redisq
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -73,6 +75,12 @@ func (r Reply) Entries(i int) []backend.Entry {
 		seq, _ := strconv.ParseInt(digits, 10, 64)
 		entries = append(entries, backend.Entry{Details: layout.ParseRecord(id, []byte(record)), Granted: !waits, Seq: seq})
 	}
+	// The holders come first, but the server sorts them by their limits and IDs.
+	holders := entries
+	if firstWaiter := slices.IndexFunc(entries, func(e backend.Entry) bool { return !e.Granted }); firstWaiter >= 0 {
+		holders = entries[:firstWaiter]
+	}
+	slices.SortFunc(holders, func(a, b backend.Entry) int { return cmp.Compare(a.Seq, b.Seq) })
 	return entries
 }
 

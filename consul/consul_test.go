@@ -114,7 +114,6 @@ func TestOneServer(t *testing.T) {
 	}
 	run("a user's client", func(t *testing.T) { storetest.Exercise(t, storetest.Over(t, consul.New(raw))) })
 	run("Disconnect leaves nothing running", func(t *testing.T) { storetest.DisconnectsCleanly(t, s) })
-	run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	run("the contract over a user's client", func(t *testing.T) { storetest.Contract(t, consul.New(raw)) })
 	run("an agent that refuses is not flooded", func(t *testing.T) { storetest.PacesItsDials(t, s) })
 	run("excludes api.Lock", func(t *testing.T) {

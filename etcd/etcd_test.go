@@ -104,7 +104,6 @@ func TestOneServer(t *testing.T) {
 		storetest.Must(t, errOf(raw.Get(ctx, "x")))
 	})
 	t.Run("Disconnect leaves nothing running", func(t *testing.T) { storetest.DisconnectsCleanly(t, s) })
-	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	t.Run("the contract over a user's client", func(t *testing.T) { storetest.Contract(t, etcd.New(raw)) })
 	t.Run("excludes concurrency.Mutex", func(t *testing.T) {
 		session, err := concurrency.NewSession(raw)

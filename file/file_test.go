@@ -32,8 +32,6 @@ func files(t *testing.T, dir, pattern string) (paths []string) {
 	return paths
 }
 
-func TestContract(t *testing.T) { storetest.Contract(t, storetest.Backend(t, "file://"+t.TempDir())) }
-
 func TestLayout(t *testing.T) {
 	dir := t.TempDir()
 	storetest.Layout(t, "file://"+dir, func() (records [][]string) {

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/memory"
 )
 
@@ -21,5 +20,3 @@ func TestConformance(t *testing.T) {
 			Faults: []conformance.Fault{{Name: "server paused", Inject: setDown(true), Heal: setDown(false)}}}
 	})
 }
-
-func TestContract(t *testing.T) { storetest.Contract(t, memory.New()) }

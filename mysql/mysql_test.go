@@ -26,7 +26,6 @@ func testServer(t *testing.T, s *servers.Store) {
 	exec(t, admin, mysql.Schema())
 	storetest.Secure(t, s, least)
 
-	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	t.Run("the contract over a user's pool", func(t *testing.T) { storetest.Contract(t, mysql.New(direct(t, s, ""))) })
 	t.Run("a server that refuses is not flooded", func(t *testing.T) { storetest.PacesItsDials(t, s) })
 	t.Run("connections are reused under load, and closed after it", func(t *testing.T) {

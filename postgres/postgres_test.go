@@ -25,11 +25,9 @@ func direct(t *testing.T, s *servers.Store, params string) *pgxpool.Pool {
 	return pool
 }
 
-func TestContract(t *testing.T) {
+func TestTheContractOverAUsersPool(t *testing.T) {
 	t.Parallel()
-	s := start(t)
-	t.Run("a URL", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
-	t.Run("a user's pool", func(t *testing.T) { storetest.Contract(t, postgres.New(newPool(t, s.URL()))) })
+	storetest.Contract(t, postgres.New(newPool(t, start(t).URL())))
 }
 
 func TestServer(t *testing.T) {

@@ -64,12 +64,6 @@ func TestOneNodeAlone(t *testing.T) {
 	}
 }
 
-func TestContract(t *testing.T) {
-	address := servers.Addresses(t, 1)[0]
-	storetest.Must(t, storetest.Open(t, nodeURL(t, address)).Ping(storetest.Within(t)))
-	storetest.Contract(t, storetest.Backend(t, "raft://"+address))
-}
-
 func TestAClaimThatIsLeftOutlastsItsOwnNode(t *testing.T) {
 	url := nodeURL(t, servers.Addresses(t, 1)[0])
 	conn := storetest.Connect(t, storetest.Backend(t, url), "anylock")

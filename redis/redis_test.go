@@ -108,7 +108,7 @@ func TestOneServer(t *testing.T) {
 		storetest.Exercise(t, storetest.Over(t, redis.New(raw)))
 		storetest.Must(t, raw.Ping(ctx).Err())
 	})
-	run("the contract", func(t *testing.T) { storetest.Contract(t, redis.New(raw)) })
+	run("the contract over a user's client", func(t *testing.T) { storetest.Contract(t, redis.New(raw)) })
 	run("a user's client without deadlines does not hang", func(t *testing.T) {
 		patient := goredis.NewClient(&goredis.Options{Addr: s.Nodes[0].Addr, ReadTimeout: -1})
 		defer patient.Close()
@@ -237,7 +237,6 @@ func TestCluster(t *testing.T) {
 		defer raw.Close()
 		storetest.Exercise(t, storetest.Over(t, redis.New(raw)))
 	})
-	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	t.Run("a slot moves while its lock is held", func(t *testing.T) {
 		a, b := storetest.Open(t, s.URL()), storetest.Open(t, s.URL())
 		held := storetest.Lock(t, a, "moved")

@@ -33,7 +33,7 @@ func TestThreeServers(t *testing.T) {
 	}
 	t.Run("a user's clients", func(t *testing.T) { storetest.Exercise(t, storetest.Over(t, redlock.New(clients))) })
 
-	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, redlock.New(clients)) })
+	t.Run("the contract over a user's clients", func(t *testing.T) { storetest.Contract(t, redlock.New(clients)) })
 
 	t.Run("servers must be independent", func(t *testing.T) {
 		alias := storetest.Relay(t, addrs[0])

@@ -89,7 +89,6 @@ func TestOneServer(t *testing.T) {
 		storetest.Must(t, errOf(raw.Sync("/"))) // Its goroutines start when it has connected.
 		storetest.DisconnectsCleanly(t, s)
 	})
-	t.Run("the contract", func(t *testing.T) { storetest.Contract(t, storetest.Backend(t, s.URL())) })
 	t.Run("a release does not wait behind unanswered reads", func(t *testing.T) {
 		route := storetest.Relay(t, addr)
 		conn, held := storetest.Connect(t, storetest.Backend(t, s.URLVia(route.Addr())), "flood"), storetest.Claims("x")

@@ -14,8 +14,8 @@ import (
 	"github.com/anylock/anylock/internal/testing/servers"
 )
 
-// Contract checks what a client needs of a driver besides the conformance suite. Unlike that, it
-// also takes a backend over a user's own store client.
+// Contract calls the driver of a backend over a user's own store client, which the conformance
+// suite cannot open, since it takes a URL.
 func Contract(t *testing.T, b backend.Backend) {
 	t.Run("the probe finds nothing and leaves nothing", func(t *testing.T) { probeIsHarmless(t, b) })
 	t.Run("claims on one name queue up", func(t *testing.T) { claimsOnOneNameQueueUp(t, b) })

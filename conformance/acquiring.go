@@ -99,7 +99,7 @@ func failedAcquireHoldsNothing(t *trial) {
 }
 
 func waitersSleepAndWake(t *trial) {
-	a, b := t.open(), t.connect(t.store.URL, nil)
+	a, b := t.open(), t.openBy(route{})
 	held := t.lock(a, "x")
 	const waiters = 50
 	var served atomic.Int64

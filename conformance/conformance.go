@@ -89,8 +89,9 @@ type testCase struct {
 	name    string
 	run     func(*trial)
 	sleeps  bool
-	faulty  bool // it cuts a client off
-	relayed bool // it needs Store.Addrs
+	faulty  bool          // it cuts a client off
+	relayed bool          // it needs Store.Addrs
+	latency time.Duration // of the links of all its clients
 }
 
 // Run runs every case that applies to the store, as subtests under "methods",

@@ -14,21 +14,24 @@ import (
 // A driver is a backend.Conn with no client above it. Its methods end the case on an
 // error, or if the Conn does not report each item of a batch exactly once.
 type driver struct {
-	t    *trial
-	conn backend.Conn
+	t     *trial
+	conn  backend.Conn
+	ended bool // the case has closed or disconnected conn
 }
 
 func (t *trial) openDriver() *driver {
-	b, _ := t.backend(t.store.URL)
-	conn, err := b.Connect(backend.Settings{Namespace: t.namespace, TTL: longTTL, Timeout: timeout})
+	conn, err := t.newLink(route{}).Connect(backend.Settings{Namespace: t.namespace, TTL: longTTL, Timeout: timeout})
 	t.ok(err)
+	d := &driver{t: t, conn: conn}
 	t.cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
-		_ = conn.Close(ctx)
+		if !d.ended {
+			_ = conn.Close(ctx)
+		}
 	})
 	t.eventually(2*slack, func() error { return conn.Ping(t.within(timeout)) })
-	return &driver{t, conn}
+	return d
 }
 
 func newClaim(name string, limit int) backend.Claim {

@@ -175,7 +175,7 @@ func namespacesAreIndependent(t *trial) {
 func namespacesAreText(t *trial) {
 	for i, suffix := range []string{"/", "//a", "/./a", "/a/../b", "/a/..", ":a:", "."} {
 		namespace := fmt.Sprint(t.namespace, "-", i, suffix)
-		probe, err := t.newClient(t.store.URL, []anylock.ClientOption{anylock.WithNamespace(namespace)})
+		probe, err := t.newClient(route{}, anylock.WithNamespace(namespace))
 		if err == nil {
 			err = errors.Join(probe.Ping(t.ctx), probe.Close())
 		}

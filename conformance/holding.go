@@ -198,7 +198,7 @@ func maxHold(t *trial) {
 }
 
 func reentrancy(t *trial) {
-	tapped, b := t.connect(t.store.URL, nil), t.open()
+	tapped, b := t.openBy(route{}), t.open()
 	a := tapped.Client
 	outer := t.lock(a, "x")
 	calls := tapped.tap.calls.Load()

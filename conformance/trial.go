@@ -37,7 +37,8 @@ func soaking() bool { return os.Getenv("ANYLOCK_SOAK") == "1" }
 type trial struct {
 	ctx       context.Context
 	store     Store
-	namespace string // a suffix to the URL's
+	latency   time.Duration // the least round trip of each client's link
+	namespace string        // a suffix to the URL's
 	watchdog  *time.Timer
 	workers   sync.WaitGroup
 	journal   journal // of the clients
@@ -53,7 +54,7 @@ type trial struct {
 func try(ctx context.Context, store Store, group string, c testCase) Result {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	t := &trial{ctx: ctx, store: store, namespace: newNamespace(), result: Result{Case: group + "/" + c.name}}
+	t := &trial{ctx: ctx, store: store, latency: c.latency, namespace: newNamespace(), result: Result{Case: group + "/" + c.name}}
 	t.names = map[*anylock.Client]string{}
 	t.watchdog = time.AfterFunc(hang, func() {
 		t.errorf("still running after %v", hang)
@@ -96,7 +97,7 @@ func (t *trial) errorf(format string, args ...any) {
 	}
 }
 
-var helpers = []string{"trial.go", "clients.go", "namespace.go", "pending.go", "steps.go", "driver.go", "journal.go"}
+var helpers = []string{"trial.go", "clients.go", "route.go", "namespace.go", "pending.go", "steps.go", "driver.go", "journal.go"}
 
 // caller names the line of the case that is failing.
 func caller() string {

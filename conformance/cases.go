@@ -38,12 +38,24 @@ var promises = []testCase{
 	{name: "17_do_releases", run: doReleases},
 	{name: "18_close_ends_everything", run: closeEndsEverything},
 	{name: "18_close_in_an_outage", run: closeInAnOutage, sleeps: true, faulty: true},
+	{name: "18_close_leaves_running_work_its_lock", run: closeLeavesRunningWorkItsLock, sleeps: true, faulty: true},
 	{name: "19_idle_names_cost_nothing", run: idleNamesCostNothing},
 	{name: "20_errors_say_what_failed", run: errorsSayWhatFailed},
 	{name: "21_no_secret_in_output", run: noSecretInOutput, sleeps: true, faulty: true},
 	// The cases of promise 22 are the flash sales among the faults.
 	{name: "23_a_holder_that_is_not_first_is_told", run: holderThatIsNotFirstIsTold},
-	{name: "24_bounded_in_an_outage", run: boundedInAnOutage, faulty: true, relayed: true},
+	{name: "24_bounded_in_an_outage", run: boundedInAnOutage, faulty: true, relayed: true, alone: true},
+	{name: "25_a_burst_of_readers_is_served", run: burstOfReadersIsServed, sleeps: true},
+	{name: "25_a_backlog_starts_no_fallback", run: backlogStartsNoFallback, sleeps: true},
+	{name: "25_a_broken_connection_starts_no_fallback", run: brokenConnectionStartsNoFallback, sleeps: true, faulty: true},
+	{name: "26_floods_starve_nothing", run: floodsStarveNothing, sleeps: true},
+	{name: "26_a_blocked_logger_starves_nothing", run: blockedLoggerStarvesNothing, sleeps: true},
+	{name: "26_a_blocked_observer_starves_nothing", run: blockedObserverStarvesNothing, sleeps: true},
+	{name: "26_a_panicking_observer_starves_nothing", run: panickingObserverStarvesNothing, sleeps: true},
+	{name: "26_an_observer_that_calls_back_starves_nothing", run: reentrantObserverStarvesNothing, sleeps: true},
+	{name: "27_overload_costs_only_the_excess", run: overloadCostsOnlyTheExcess, sleeps: true},
+	{name: "28_shutdown_waits_for_holders", run: shutdownWaitsForHolders, sleeps: true},
+	{name: "28_shutdown_closes_when_ctx_ends", run: shutdownClosesWhenCtxEnds},
 }
 
 var recipes = []testCase{

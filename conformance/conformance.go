@@ -23,7 +23,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock"
 )
@@ -37,7 +36,8 @@ type Store struct {
 	// backend.Auditor.
 	URL string
 	// Addrs are the host:port pairs in URL. If clients talk to no others, list
-	// them, and the suite puts a faulty proxy before each.
+	// them, and the suite puts a slow or faulty proxy before each. Without them, it
+	// delays or holds back the calls to the driver instead.
 	Addrs []string
 	// InProcess is set if other processes cannot reach the store.
 	InProcess bool
@@ -89,13 +89,15 @@ type testCase struct {
 	name    string
 	run     func(*trial)
 	sleeps  bool
-	faulty  bool          // it cuts a client off
+	alone   bool          // it takes most of a server's connections, so nothing runs beside it
+	faulty  bool          // it cuts a client off, or waits for a claim to expire
 	relayed bool          // it needs Store.Addrs
 	latency time.Duration // of the links of all its clients
 }
 
 // Run runs every case that applies to the store, as subtests under "methods",
-// "promises", "recipes" and "faults". Call it first in a top-level test: some cases run that
+// "promises", "recipes", "latency" and "faults". "latency" repeats the promises through
+// a link with a round trip of 40 ms. Call Run first in a top-level test: some cases run that
 // test again as a child process, which never calls start.
 func Run(t *testing.T, start func(*testing.T) Store) {
 	if serveAsChild(t) {
@@ -107,7 +109,7 @@ func Run(t *testing.T, start func(*testing.T) Store) {
 	for _, group := range []struct {
 		name  string
 		cases []testCase
-	}{{"methods", methods}, {"promises", promises}, {"recipes", recipes}, {"faults", faults(store, t.Name())}} {
+	}{{"methods", methods}, {"promises", promises}, {"recipes", recipes}, {"latency", latencyCases()}, {"faults", faults(store, t.Name())}} {
 		t.Run(group.name, func(t *testing.T) {
 			each(group.cases, func(c testCase) {
 				if c.relayed && len(store.Addrs) == 0 {
@@ -170,29 +172,6 @@ func Check(ctx context.Context, url string, progress func(Result)) ([]Result, er
 	run("speed", speed)
 	sortResults(results)
 	return results, ctx.Err()
-}
-
-// each runs the cases that sleep several at a time, and then the others in turn.
-func each(cases []testCase, run func(testCase)) {
-	// On a slow server each client opens more connections, and a database allows only 100 or so.
-	const atOnce = 8
-	var wg errgroup.Group
-	wg.SetLimit(atOnce)
-	for _, c := range cases {
-		if c.sleeps {
-			wg.Go(func() error {
-				run(c)
-				return nil
-			})
-			time.Sleep(20 * time.Millisecond) // spreads their connections out
-		}
-	}
-	_ = wg.Wait() // a case reports its own failures
-	for _, c := range cases {
-		if !c.sleeps {
-			run(c)
-		}
-	}
 }
 
 func sortResults(results []Result) {

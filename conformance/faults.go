@@ -62,7 +62,7 @@ func serverFault(t *trial, f Fault) {
 
 	t.sleep(quick) // in which a waiter would find a forgotten lock free
 	if waiters[0].returned() {
-		t.is(t.ends(held[0].Context(), held[0].TTL()+lag), anylock.ErrLost, "a lease that the store forgot")
+		t.is(t.ends(held[0].Context(), held[0].TTL()+t.lag()), anylock.ErrLost, "a lease that the store forgot")
 	}
 	overlaps := 0.0
 	for i, c := range holders {

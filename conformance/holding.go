@@ -15,6 +15,19 @@ func (t *trial) expiry(lease *anylock.Lease) time.Duration {
 	return lease.TTL() + t.store.Lateness
 }
 
+// lateness is the store's for a TTL. It is given for shortTTL, and on some stores grows with the TTL.
+func (t *trial) lateness(ttl time.Duration) time.Duration {
+	return time.Duration(float64(t.store.Lateness) * ttl.Seconds() / shortTTL.Seconds())
+}
+
+// lag takes the place of slack where a TTL is measured. It is half of shortTTL, so that a store
+// which keeps a claim for two TTLs fails, and the time that a takeover spends on the link.
+func (t *trial) lag() time.Duration {
+	// The last renewal arrives, the waiter hears of the expiry, reads the queue and takes its grant.
+	const roundTrips = 4
+	return shortTTL/2 + roundTrips*t.latency
+}
+
 func leasesRenew(t *trial) {
 	a, b, c := t.openShort(), t.open(), t.openShort()
 	leases := []*anylock.Lease{t.lock(a, "x"), t.lock(a, "shared", anylock.Shared()), t.lock(a, "permit", anylock.Permits(2))}
@@ -51,7 +64,7 @@ func holderLearnsFirst(t *trial) {
 	waiter := t.beginAgainst(held, b, "x")
 	t.queue(b, "x", 1, 1)
 	a.cut()
-	next := waiter.succeeds(t.expiry(held) + lag)
+	next := waiter.succeeds(t.expiry(held) + t.lag())
 	t.is(context.Cause(held.Context()), anylock.ErrLost, "the lease's context")
 	t.is(anylock.Check(held.Context()), anylock.ErrLost, "Check")
 	_, err := a.Lock(context.WithoutCancel(held.Context()), "x")
@@ -142,7 +155,7 @@ func theDeadCostOneTTL(t *trial) {
 	for _, c := range doomed {
 		c.cut()
 	}
-	waiter.granted(t.expiry(held) + lag)
+	waiter.granted(t.expiry(held) + t.lag())
 }
 
 // tryLockAfterTheDead has no waiter that could have cleared the way.
@@ -155,7 +168,7 @@ func tryLockAfterTheDead(t *trial) {
 	t.begin(a.Client, "queue", anylock.Fair())
 	t.queue(a.Client, "queue", 1, 1)
 	a.cut()
-	t.sleep(t.expiry(held) + lag)
+	t.sleep(t.expiry(held) + t.lag())
 	t.together(4, func(i int) { t.free(t.open(), []string{"exclusive", "shared", "permit", "queue"}[i]) })
 }
 
@@ -191,9 +204,9 @@ func maxHold(t *trial) {
 	start := time.Now()
 	held := t.lock(a, "x", anylock.WithMaxHold(limit))
 	waiter := t.beginAgainst(held, b, "x")
-	t.is(t.ends(held.Context(), limit+lag), anylock.ErrLost, "a lease past its longest hold")
+	t.is(t.ends(held.Context(), limit+t.lag()), anylock.ErrLost, "a lease past its longest hold")
 	t.expect(time.Since(start) >= limit, "the lease ended after %v", time.Since(start))
-	waiter.granted(held.TTL() + lag)
+	waiter.granted(held.TTL() + t.lag())
 	t.expect(waiter.at.Sub(start) >= limit+held.TTL(), "the claim went after %v", waiter.at.Sub(start))
 }
 

@@ -73,9 +73,7 @@ func deadHolderOfManyLocks(t *trial) {
 	t.ok(first.Err())
 
 	a.cut()
-	// Lateness is given for shortTTL, and on some stores grows with the TTL.
-	lateness := time.Duration(float64(t.store.Lateness) * ttl.Seconds() / shortTTL.Seconds())
-	t.begin(b, "first").granted(first.TTL() + lateness + recovery)
+	t.begin(b, "first").granted(first.TTL() + t.lateness(ttl) + recovery)
 	for i := 0; i < locks; i += locks / 20 {
 		t.unlock(b, t.begin(b, fmt.Sprint(i, padding)).granted(recovery))
 	}

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -11,12 +12,17 @@ import (
 // hides some of their faults, as it does not send what they send until a race makes it.
 var methods = []testCase{
 	{name: "Acquire_reports_each_claim", run: acquireReportsEachClaim},
+	{name: "Acquire_keeps_the_order", run: acquireKeepsTheOrder},
+	{name: "Acquire_never_ties", run: concurrentAcquiresNeverTie},
+	{name: "Ahead_counts_the_waiters", run: aheadCountsTheWaiters},
 	{name: "Check_finds_the_claim_that_is_gone", run: checkFindsTheGone},
 	{name: "Renew_finds_the_claim_that_is_gone", run: renewFindsTheGone},
 	{name: "Renew_needs_the_Seq", run: renewNeedsTheSeq},
 	{name: "Release_finds_the_claim_that_is_gone", run: releaseFindsTheGone},
+	{name: "Release_of_a_made_up_claim_changes_nothing", run: releaseOfAMadeUpClaim},
 	{name: "SetValue_needs_the_Seq", run: setValueNeedsTheSeq},
 	{name: "Remember_needs_the_Seq", run: rememberNeedsTheSeq},
+	{name: "Disconnect_keeps_the_claims", run: disconnectKeepsTheClaims},
 }
 
 // modes are the limits of an exclusive claim, a permit and a shared claim.
@@ -90,6 +96,43 @@ func releaseFindsTheGone(t *trial) {
 		a.release(claims...) // which is safe to repeat
 		t.expect(b.renew(next)[0], "Release removed another client's claim")
 		t.expect(len(b.inspect(claims[0].Name))+len(b.inspect(claims[2].Name)) == 0, "Release left a claim behind")
+	}
+}
+
+// releaseOfAMadeUpClaim sends what a client does to see whether the store answers.
+func releaseOfAMadeUpClaim(t *trial) {
+	a := t.openDriver()
+	madeUp := func(name string) backend.Claim {
+		return backend.Claim{Name: name, Details: backend.Details{ID: newClaim(name, 1).ID}}
+	}
+	t.expect(!a.release(madeUp("\x00p"))[0], "Release found a made-up claim on a free name")
+	t.noResidue()
+
+	held := a.hold("x", 1)
+	t.expect(!a.release(madeUp("x"))[0], "Release found a made-up claim on a held name")
+	t.expect(a.renew(held)[0], "Release of a made-up claim removed the holder's")
+}
+
+// disconnectKeepsTheClaims ends a Conn as a client does that must leave claims to expire.
+func disconnectKeepsTheClaims(t *trial) {
+	a, b := t.openDriver(), t.openDriver()
+	var claims []backend.Claim
+	for _, limit := range modes {
+		claims = append(claims, a.hold(fmt.Sprint(limit), limit))
+	}
+	method := "Disconnect"
+	if d, ok := a.conn.(backend.Disconnecter); ok {
+		a.ended = true
+		a.ok(method, d.Disconnect(t.within(timeout)))
+	} else if method = "Close"; !a.conn.Info().Sessions { // With sessions, the client puts Close off.
+		a.ended = true
+		a.ok(method, a.conn.Close(t.within(timeout)))
+	}
+	t.sleep(100 * time.Millisecond) // in which a store would act on the end of a connection
+	for _, cl := range claims {
+		queue := b.inspect(cl.Name)
+		t.expect(len(queue) == 1 && queue[0].ID == cl.ID && queue[0].Granted, "%s did not keep a granted claim", method)
+		b.gave("Acquire behind a claim that was left", describe(b.acquire([]backend.Claim{newClaim(cl.Name, 1)})...), describe(backend.Waiting))
 	}
 }
 

@@ -55,6 +55,11 @@ func (t *trial) clean(c *anylock.Client) {
 		}
 		return nil
 	})
+	t.noResidue()
+}
+
+// noResidue is the part of clean that needs no client.
+func (t *trial) noResidue() {
 	t.audit(t.namespace, func(ctx context.Context, a backend.Auditor) {
 		t.eventually(4*slack, func() error {
 			left, err := a.Residue(ctx)

@@ -6,12 +6,45 @@ import (
 	"github.com/anylock/anylock"
 )
 
+// A task is a call that runs in the background.
+type task struct {
+	t    *trial
+	name string
+	done chan struct{}
+	err  error
+}
+
+func (t *trial) background(name string, call func() error) *task {
+	k := &task{t: t, name: name, done: make(chan struct{})}
+	t.workers.Go(func() {
+		defer close(k.done)
+		k.err = call()
+	})
+	return k
+}
+
+func (k *task) returned() bool {
+	select {
+	case <-k.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (k *task) wait(limit time.Duration) error {
+	select {
+	case <-k.done:
+	case <-k.t.within(limit).Done():
+		k.t.expect(k.returned(), "%s has not returned after %v", k.name, limit)
+	}
+	return k.err
+}
+
 // A pending is a Lock that runs in the background.
 type pending struct {
-	t     *trial
-	done  chan struct{}
+	*task
 	lease *anylock.Lease
-	err   error
 	at    time.Time
 	rival *anylock.Lease
 	// overlap says what happened, if the rival was still valid when Lock returned.
@@ -23,36 +56,18 @@ func (t *trial) begin(c *anylock.Client, name string, opts ...anylock.Option) *p
 }
 
 func (t *trial) beginAgainst(rival *anylock.Lease, c *anylock.Client, name string, opts ...anylock.Option) *pending {
-	p := &pending{t: t, rival: rival, done: make(chan struct{})}
-	t.workers.Go(func() {
-		defer close(p.done)
-		p.lease, p.err = c.Lock(t.as(t.ctx, c), name, opts...)
-		if p.at = time.Now(); p.err != nil && t.ctx.Err() == nil {
-			t.journal.logger().Info("a Lock in the background failed", "error", p.err)
+	p := &pending{rival: rival}
+	p.task = t.background("Lock", func() (err error) {
+		p.lease, err = c.Lock(t.as(t.ctx, c), name, opts...)
+		if p.at = time.Now(); err != nil && t.ctx.Err() == nil {
+			t.journal.logger().Info("a Lock in the background failed", "error", err)
 		}
-		if p.err == nil && rival != nil && rival.Err() == nil {
+		if err == nil && rival != nil && rival.Err() == nil {
 			p.overlap = twoHolders(rival, p.lease, p.at)
 		}
+		return err
 	})
 	return p
-}
-
-func (p *pending) returned() bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (p *pending) wait(limit time.Duration) error {
-	select {
-	case <-p.done:
-	case <-p.t.within(limit).Done():
-		p.t.fatalf("Lock has not returned after %v", limit)
-	}
-	return p.err
 }
 
 func (p *pending) granted(limit time.Duration) *anylock.Lease {

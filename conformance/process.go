@@ -101,7 +101,7 @@ func (t *trial) takeOver(b *anylock.Client, holder *child, stop func(*os.Process
 	waiter.stillWaits()
 	start := time.Now()
 	t.ok(stop(holder.cmd.Process))
-	next := waiter.granted(shortTTL + t.store.Lateness + lag)
+	next := waiter.granted(shortTTL + t.store.Lateness + t.lag())
 	t.figure("takeover_ms", float64(waiter.at.Sub(start).Milliseconds()))
 	t.expect(next.Token() > holder.token, "token %d came after %d", next.Token(), holder.token)
 	t.once(b, "k", longTTL, []byte("next"), []byte("next"), true)

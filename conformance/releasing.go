@@ -74,55 +74,6 @@ func doReleases(t *trial) {
 	t.free(b, "x")
 }
 
-func closeEndsEverything(t *trial) {
-	a, b := t.open(), t.open()
-	held, theirs := t.lock(a, "x"), t.lock(b, "busy")
-	var waiters []*pending
-	for i := range 20 {
-		waiters = append(waiters, t.begin(a, "busy", [][]anylock.Option{nil, {anylock.Shared()}}[i%2]...))
-	}
-	working := make(chan struct{})
-	t.workers.Go(func() {
-		_ = anylock.Do(t.ctx, a, "work", func(ctx context.Context) error {
-			close(working)
-			<-ctx.Done()
-			time.Sleep(100 * time.Millisecond)
-			t.busy(b, "work")
-			return nil
-		})
-	})
-	t.queue(b, "work", 1, 0)
-	<-working
-
-	t.ok(a.Close())
-	for _, w := range waiters {
-		t.is(w.wait(slack), anylock.ErrClosed, "a wait")
-	}
-	t.is(context.Cause(held.Context()), anylock.ErrClosed, "the lease's context")
-	t.is(a.Unlock(t.ctx, held), anylock.ErrClosed, "Unlock after Close")
-	_, err := a.Lock(t.ctx, "y")
-	t.is(err, anylock.ErrClosed, "Lock after Close")
-	t.ok(a.Close())
-	t.unlock(b, theirs)
-	for _, name := range []string{"x", "work", "busy"} {
-		t.free(b, name)
-	}
-}
-
-func closeInAnOutage(t *trial) {
-	a, b := t.openFragile(anylock.WithTimeout(quick)), t.open()
-	held := t.lock(a.Client, "x")
-	t.lock(b, "busy")
-	waiter := t.begin(a.Client, "busy")
-	t.queue(b, "busy", 1, 1)
-	a.cut()
-	start := time.Now()
-	t.is(a.Close(), anylock.ErrUnavailable, "Close in an outage")
-	t.expect(time.Since(start) < 2*quick+slack, "Close took %v", time.Since(start))
-	t.is(held.Err(), anylock.ErrClosed, "the lease")
-	t.is(waiter.wait(slack), anylock.ErrClosed, "a wait")
-}
-
 // churn takes and releases names, and lets a wait for each time out.
 func (t *trial) churn(a, b *anylock.Client, prefix string, names int) {
 	const workers = 50

@@ -24,9 +24,6 @@ const (
 	// slack is added to every upper bound on time, for a busy machine. It is well
 	// under longTTL, so that an expiry cannot pass for a release or a wake-up.
 	slack = 5 * time.Second
-	// lag takes the place of slack where a TTL is measured. It is half of shortTTL, so
-	// that a store which keeps a claim for two TTLs fails.
-	lag = shortTTL / 2
 	// hang is how long a case may take.
 	hang = 3 * time.Minute
 )

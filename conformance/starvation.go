@@ -1,0 +1,136 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock"
+)
+
+// floodsStarveNothing has so many callers of each kind that, if one kind's requests all went to the
+// store at once, a renewal or a release behind them would wait for longer than it may.
+func floodsStarveNothing(t *trial) {
+	const ttl, perSecond = 3 * shortTTL, 100
+	const callers = int(ttl / time.Second * perSecond)
+	a, b := t.openBy(route{oneClaimPerName: true}, anylock.WithDefaultTTL(ttl), anylock.WithTimeout(slack)), t.open()
+	t.once(b, "done", longTTL, nil, nil, true)
+	t.lock(b, "busy")
+	held := t.lock(a.Client, "x")
+
+	a.tap.obstruct(rateLimit(perSecond))
+	flooding, stop := context.WithCancel(t.ctx)
+	defer stop()
+	for _, call := range []func() error{
+		func() error {
+			_, err := a.TryLock(flooding, "busy", anylock.Shared())
+			return err
+		},
+		func() error {
+			_, _, err := a.Once(flooding, "done", longTTL, gives(nil, errWork), anylock.WithWait(0))
+			return err
+		},
+		func() error {
+			for _, err := range a.List(flooding, "none") {
+				return err
+			}
+			return nil
+		},
+	} {
+		for range callers {
+			t.workers.Go(func() {
+				for err := call(); flooding.Err() == nil; err = call() {
+					t.expect(err == nil || errors.Is(err, anylock.ErrLocked) || errors.Is(err, anylock.ErrUnavailable), "a call of the flood gave %v", err)
+				}
+			})
+		}
+	}
+	t.sleep(held.TTL())
+	t.ok(held.Err())
+	t.unlock(a.Client, held)
+	t.free(b, "x")
+}
+
+// A blockedWriter returns when its channel is closed.
+type blockedWriter <-chan struct{}
+
+func (w blockedWriter) Write(p []byte) (int, error) {
+	<-w
+	return len(p), nil
+}
+
+func blockedLoggerStarvesNothing(t *trial) {
+	log := slog.New(slog.NewTextHandler(blockedWriter(t.ctx.Done()), &slog.HandlerOptions{Level: slog.LevelDebug}))
+	t.outlastsALoss(t.openWith(anylock.WithLogger(log)))
+}
+
+// blockedObserverStarvesNothing never returns from the event of a loss or a release.
+func blockedObserverStarvesNothing(t *trial) {
+	t.outlastsALoss(t.openWith(anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+		if e.Kind == anylock.EventLost || e.Kind == anylock.EventReleased {
+			<-t.ctx.Done()
+		}
+	})))
+}
+
+func panickingObserverStarvesNothing(t *trial) {
+	t.outlastsALoss(t.openWith(anylock.WithObserver(func(context.Context, anylock.Event) { panic("the observer's panic") })))
+}
+
+// reentrantObserverStarvesNothing asks for each lock again from within the event of its end. That
+// waits for the claim's release, so the release must not wait for the observer.
+func reentrantObserverStarvesNothing(t *trial) {
+	type fromObserver struct{}
+	var a atomic.Pointer[client]
+	results := make(chan error, 2)
+	a.Store(t.openWith(anylock.WithObserver(func(ctx context.Context, e anylock.Event) {
+		if ended := e.Kind == anylock.EventLost || e.Kind == anylock.EventReleased; ended && ctx.Value(fromObserver{}) == nil {
+			ctx = context.WithValue(t.within(2*slack), fromObserver{}, true)
+			results <- anylock.Do(ctx, a.Load(), e.Name, anylock.Check)
+		}
+	})))
+	t.outlastsALoss(a.Load())
+	for range cap(results) {
+		select {
+		case err := <-results:
+			t.expect(err == nil, "a call from an observer gave %v", err)
+		case <-t.within(3 * slack).Done():
+			t.fatalf("a call from an observer has not returned")
+		}
+	}
+}
+
+// openWith opens a client that has shortTTL and some code of the user's.
+func (t *trial) openWith(userCode anylock.ClientOption) *client {
+	return t.openBy(route{}, userCode, anylock.WithDefaultTTL(shortTTL))
+}
+
+// outlastsALoss has a client lose one lock, which it logs and reports from the background. It must
+// go on renewing another, and then release that.
+func (t *trial) outlastsALoss(a *client) {
+	b := t.open()
+	lost, kept := t.lock(a.Client, "lost"), t.lock(a.Client, "kept")
+	t.ok(b.ForceUnlock(t.ctx, "lost", t.queue(b, "lost", 1, 0).Holders[0].ID))
+	t.is(t.ends(lost.Context(), lost.TTL()), anylock.ErrLost, "the lease of a removed claim")
+	t.sleep(kept.TTL())
+	t.ok(kept.Err())
+	t.busy(b, "kept")
+
+	// Unlock calls the observer, and so may not return. The lock must be released all the same, which
+	// the tap tells from an expiry.
+	waiter := t.beginAgainst(kept, b, "kept")
+	t.queue(b, "kept", 1, 1)
+	var released atomic.Bool
+	a.tap.obstruct(func(_ context.Context, m method, send func() error) error {
+		if m == methodRelease {
+			released.Store(true)
+		}
+		return send()
+	})
+	t.workers.Go(func() { t.ok(a.Unlock(t.ctx, kept)) })
+	next := waiter.succeeds(slack)
+	t.expect(released.Load(), "the lock was not released, but expired")
+	t.unlock(b, next)
+}

@@ -3,10 +3,12 @@ package conformance
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -32,9 +34,36 @@ func init() {
 	backend.Register("broken", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
 		return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 			conn, err := memory.Named("broken").Connect(s)
-			return broken{conn, u.Hosts[0]}, err
+			b := broken{conn, u.Hosts[0]}
+			if b.flaw == "disconnect-frees" {
+				return &brokenSession{broken: b}, err
+			}
+			return b, err
 		}), nil
 	}})
+}
+
+// A brokenSession ends its session in Disconnect, which frees the claims.
+type brokenSession struct {
+	broken
+	claims sync.Map // by ID
+}
+
+func (*brokenSession) Info() backend.Info { return backend.Info{Name: "session", Sessions: true} }
+
+func (b *brokenSession) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	for _, cl := range claims {
+		b.claims.Store(cl.ID, cl)
+	}
+	return b.broken.Acquire(ctx, claims, report)
+}
+
+func (b *brokenSession) Disconnect(ctx context.Context) error {
+	var claims []backend.Claim
+	for _, cl := range b.claims.Range {
+		claims = append(claims, cl.(backend.Claim))
+	}
+	return b.Release(ctx, claims, func(int, bool, error) {})
 }
 
 func (b broken) spoil(report backend.Report[backend.Standing]) backend.Report[backend.Standing] {
@@ -42,6 +71,8 @@ func (b broken) spoil(report backend.Report[backend.Standing]) backend.Report[ba
 		switch {
 		case b.flaw == "falling-token" && s.State == backend.Granted:
 			s.Seq = 1<<40 - s.Seq
+		case b.flaw == "holder-is-ahead" && s.State == backend.Waiting:
+			s.Ahead++
 		case b.flaw == "lost-wake-up" && s.State == backend.Waiting:
 			s.Wait = func(ctx context.Context) (int64, error) {
 				<-ctx.Done()
@@ -69,6 +100,10 @@ func (b broken) Acquire(ctx context.Context, claims []backend.Claim, report back
 			claims[i].Limit = 1
 		}
 	}
+	if b.flaw == "reversed-batch" {
+		slices.Reverse(claims)
+		return b.Conn.Acquire(ctx, claims, func(i int, s backend.Standing, err error) { report(len(claims)-1-i, s, err) })
+	}
 	return b.Conn.Acquire(ctx, claims, b.spoil(report))
 }
 
@@ -95,6 +130,13 @@ func (b broken) Release(ctx context.Context, claims []backend.Claim, report back
 	for i := range claims {
 		if b.flaw == "leaked-claim" && claims[i].Seq == 0 { // one that never held
 			claims[i].ID = ""
+		}
+		if b.flaw == "release-by-name" {
+			_ = b.Inspect(ctx, []string{claims[i].Name}, func(_ int, queue []backend.Entry, _ error) {
+				if len(queue) > 0 {
+					claims[i].ID = queue[0].ID
+				}
+			})
 		}
 	}
 	return b.Conn.Release(ctx, claims, func(i int, found bool, err error) { report(i, found || b.flaw == "all-found", err) })
@@ -139,6 +181,14 @@ func TestBrokenBackendsFail(t *testing.T) {
 		{"any-seq", "Remember_needs_the_Seq", "Remember took"},
 		{"no-renewal", "Renew_finds_the_claim_that_is_gone", "Renew of three claims"},
 		{"all-found", "Release_finds_the_claim_that_is_gone", "Release of three claims"},
+		{"all-found", "Release_of_a_made_up_claim_changes_nothing", "made-up claim on a free name"},
+		{"release-by-name", "Release_of_a_made_up_claim_changes_nothing", "made-up claim on a held name"},
+		{"reversed-batch", "Acquire_keeps_the_order", "Acquire of several claims"},
+		{"two-holders", "Acquire_never_ties", "granted together"},
+		{"falling-token", "Acquire_never_ties", "came after"},
+		{"holder-is-ahead", "Ahead_counts_the_waiters", "an Ahead of 1, want 0"},
+		{"disconnect-frees", "Disconnect_keeps_the_claims", "Disconnect did not keep"},
+		{"disconnect-frees", "18_close_leaves_running_work_its_lock", "given away under running work"},
 		{"no-sharing", "Acquire_reports_each_claim", "Acquire of a held"},
 		{"long-ttl", "12_try_lock_after_the_dead", "locked by someone else"},
 		{"leaked-memory", "nothing_grows", "the heap grew"},
@@ -160,6 +210,28 @@ func TestBrokenBackendsFail(t *testing.T) {
 				t.Errorf("the failures are %q, want one with %q", r.Failures, want.failure)
 			}
 		})
+	}
+}
+
+func TestTheTapHasDisconnectOnlyIfItsDriverHas(t *testing.T) {
+	for conn, want := range map[backend.Conn]bool{broken{}: false, &brokenSession{}: true} {
+		if _, got := new(tap).wrap(conn).(backend.Disconnecter); got != want {
+			t.Errorf("the tap of a %T has Disconnect: %t", conn, got)
+		}
+	}
+}
+
+func TestALinkThatAvoidsItsRelaysFails(t *testing.T) {
+	unused, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unused.Close()
+	// No call in memory could take this long, however busy the machine is.
+	c := testCase{run: theLinkIsSlow, latency: hang}
+	r := try(t.Context(), Store{URL: "mem://direct", Addrs: []string{unused.Addr().String()}}, "", c)
+	if !strings.Contains(strings.Join(r.Failures, "\n"), "only to Store.Addrs") {
+		t.Errorf("the failures are %q", r.Failures)
 	}
 }
 

@@ -82,13 +82,17 @@ func (all reports) markdown() []byte {
 	stores := all.stores()
 	fmt.Fprintf(&page, introduction, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	fmt.Fprintf(&page, "| | %s |\n|---%s|\n", strings.Join(stores, " | "), strings.Repeat("|---", len(stores)))
-	row := func(label, testCase string, cell func(conformance.Result) string) {
+	row := func(label, name string, cell func(conformance.Result) string) {
 		fmt.Fprintf(&page, "| %s |", label)
 		for _, store := range stores {
 			text := ""
-			if i := slices.IndexFunc(all[store], func(r conformance.Result) bool { return r.Case == testCase }); i >= 0 {
-				if text = cell(all[store][i]); len(all[store][i].Failures) > 0 {
+			for _, r := range all[store] {
+				if rowOf(r) != name {
+					continue
+				}
+				if text = cell(r); len(r.Failures) > 0 {
 					text = "**failed**"
+					break
 				}
 			}
 			fmt.Fprintf(&page, " %s |", text)
@@ -108,7 +112,7 @@ func (all reports) markdown() []byte {
 	cases := map[string]bool{}
 	for _, results := range all {
 		for _, r := range results {
-			cases[r.Case] = true
+			cases[rowOf(r)] = true
 		}
 	}
 	delete(cases, "speed/pairs")
@@ -116,6 +120,14 @@ func (all reports) markdown() []byte {
 		row(strings.NewReplacer("s/", ": ", "_", " ").Replace(name), name, verdict)
 	}
 	return page.Bytes()
+}
+
+// rowOf names a result's row. The group "latency" repeats the promises, so it has one row for all.
+func rowOf(r conformance.Result) string {
+	if strings.HasPrefix(r.Case, "latency/") {
+		return "promises/all_over_a_link_of_40_ms"
+	}
+	return r.Case
 }
 
 func verdict(r conformance.Result) string {

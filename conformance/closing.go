@@ -164,6 +164,7 @@ func shutdownClosesWhenCtxEnds(t *trial) {
 	held := t.lock(a, "x")
 	ctx, cancel := context.WithCancel(t.ctx)
 	defer cancel()
+	defer func() { _ = a.Close() }() // This ends a Shutdown that ignores its ctx, so that the case can fail.
 	shutdown := t.background("Shutdown", func() error { return a.Shutdown(ctx) })
 	t.eventually(slack, func() error {
 		if !errors.Is(a.Ping(t.ctx), anylock.ErrClosed) {

@@ -120,6 +120,17 @@ func (d *driver) force(cl backend.Claim) {
 	d.t.expect(found[0], "Release did not find a claim by its name and ID")
 }
 
+// forceAll removes the claims on some names in one batch.
+func (d *driver) forceAll(names []string) {
+	var claims []backend.Claim
+	for i, queue := range callBatch(d, "Inspect", d.conn.Inspect, names) {
+		for _, e := range queue {
+			claims = append(claims, backend.Claim{Name: names[i], Details: backend.Details{ID: e.ID}})
+		}
+	}
+	d.release(claims...)
+}
+
 func (d *driver) inspect(name string) []backend.Entry {
 	return callBatch(d, "Inspect", d.conn.Inspect, []string{name})[0]
 }

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -63,12 +64,12 @@ func (w blockedWriter) Write(p []byte) (int, error) {
 
 func blockedLoggerStarvesNothing(t *trial) {
 	log := slog.New(slog.NewTextHandler(blockedWriter(t.ctx.Done()), &slog.HandlerOptions{Level: slog.LevelDebug}))
-	t.outlastsALoss(t.openWith(anylock.WithLogger(log)))
+	t.outlastsLosses(t.openWith(anylock.WithLogger(log)))
 }
 
 // blockedObserverStarvesNothing never returns from the event of a loss or a release.
 func blockedObserverStarvesNothing(t *trial) {
-	t.outlastsALoss(t.openWith(anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+	t.outlastsLosses(t.openWith(anylock.WithObserver(func(_ context.Context, e anylock.Event) {
 		if e.Kind == anylock.EventLost || e.Kind == anylock.EventReleased {
 			<-t.ctx.Done()
 		}
@@ -76,22 +77,23 @@ func blockedObserverStarvesNothing(t *trial) {
 }
 
 func panickingObserverStarvesNothing(t *trial) {
-	t.outlastsALoss(t.openWith(anylock.WithObserver(func(context.Context, anylock.Event) { panic("the observer's panic") })))
+	t.outlastsLosses(t.openWith(anylock.WithObserver(func(context.Context, anylock.Event) { panic("the observer's panic") })))
 }
 
-// reentrantObserverStarvesNothing asks for each lock again from within the event of its end. That
-// waits for the claim's release, so the release must not wait for the observer.
+// reentrantObserverStarvesNothing asks for a lost lock and an unlocked one again, each from within the
+// event of its end. That waits for the claim's release, so the release must not wait for the observer.
 func reentrantObserverStarvesNothing(t *trial) {
 	type fromObserver struct{}
 	var a atomic.Pointer[client]
 	results := make(chan error, 2)
 	a.Store(t.openWith(anylock.WithObserver(func(ctx context.Context, e anylock.Event) {
-		if ended := e.Kind == anylock.EventLost || e.Kind == anylock.EventReleased; ended && ctx.Value(fromObserver{}) == nil {
+		ended := e.Kind == anylock.EventLost || e.Kind == anylock.EventReleased
+		if ended && (e.Name == "0" || e.Name == "kept") && ctx.Value(fromObserver{}) == nil {
 			ctx = context.WithValue(t.within(2*slack), fromObserver{}, true)
 			results <- anylock.Do(ctx, a.Load(), e.Name, anylock.Check)
 		}
 	})))
-	t.outlastsALoss(a.Load())
+	t.outlastsLosses(a.Load())
 	for range cap(results) {
 		select {
 		case err := <-results:
@@ -107,15 +109,25 @@ func (t *trial) openWith(userCode anylock.ClientOption) *client {
 	return t.openBy(route{}, userCode, anylock.WithDefaultTTL(shortTTL))
 }
 
-// outlastsALoss has a client lose one lock, which it logs and reports from the background. It must
-// go on renewing another, and then release that.
-func (t *trial) outlastsALoss(a *client) {
-	b := t.open()
-	lost, kept := t.lock(a.Client, "lost"), t.lock(a.Client, "kept")
-	t.ok(b.ForceUnlock(t.ctx, "lost", t.queue(b, "lost", 1, 0).Holders[0].ID))
-	t.is(t.ends(lost.Context(), lost.TTL()), anylock.ErrLost, "the lease of a removed claim")
+// outlastsLosses has a client lose many locks at once, which it logs and reports from the background.
+// It must go on renewing the others, and then release one.
+func (t *trial) outlastsLosses(a *client) {
+	// If each loss held up one try at a renewal, so many would leave no try within the TTL.
+	const many = 20
+	names, lost, others := make([]string, many), make([]*anylock.Lease, many), make([]*anylock.Lease, many)
+	t.together(many, func(i int) {
+		names[i] = fmt.Sprint(i)
+		lost[i], others[i] = t.lock(a.Client, names[i]), t.lock(a.Client, "other"+names[i])
+	})
+	b, kept := t.open(), t.lock(a.Client, "kept")
+	t.openDriver().forceAll(names)
+	for _, lease := range lost {
+		t.is(t.ends(lease.Context(), lease.TTL()), anylock.ErrLost, "the lease of a removed claim")
+	}
 	t.sleep(kept.TTL())
-	t.ok(kept.Err())
+	for _, lease := range append(others, kept) {
+		t.ok(lease.Err())
+	}
 	t.busy(b, "kept")
 
 	// Unlock calls the observer, and so may not return. The lock must be released all the same, which

@@ -151,6 +151,7 @@ func shutdownWaitsForHolders(t *trial) {
 	t.sleep(held.TTL())
 	t.ok(held.Err())
 	t.busy(b, "x")
+	t.ok(anylock.Do(held.Context(), a, "x", anylock.Check))
 	t.expect(!shutdown.returned(), "Shutdown did not wait for a lease")
 	t.unlock(a, held)
 	t.ok(shutdown.wait(2*timeout + slack))

@@ -36,7 +36,10 @@ func acquireKeepsTheOrder(t *trial) {
 		{"permit", 2, granted}, {"read", 1, waiting}, {"permit", 2, granted}, {"x", 1, waiting},
 		{"read", shared, waiting}, {"permit", 2, waiting}, {"x", 1, waiting},
 	} {
-		claims, want = append(claims, newClaim(c.name, c.limit)), append(want, c.state)
+		cl := newClaim(c.name, c.limit)
+		// The IDs fall, so that a driver which orders claims by their IDs fails in every run.
+		cl.ID = fmt.Sprintf("%02x%s", 0xff-len(claims), cl.ID[2:])
+		claims, want = append(claims, cl), append(want, c.state)
 	}
 	a, b := t.openDriver(), t.openDriver()
 	var got []backend.State

@@ -46,6 +46,7 @@ var promises = []testCase{
 	{name: "23_a_holder_that_is_not_first_is_told", run: holderThatIsNotFirstIsTold},
 	{name: "24_bounded_in_an_outage", run: boundedInAnOutage, faulty: true, relayed: true, alone: true},
 	{name: "25_a_burst_of_readers_is_served", run: burstOfReadersIsServed, sleeps: true},
+	{name: "25_a_burst_does_not_blame_the_store", run: burstBlamesNoStore, sleeps: true},
 	{name: "25_a_backlog_starts_no_fallback", run: backlogStartsNoFallback, sleeps: true},
 	{name: "25_a_broken_connection_starts_no_fallback", run: brokenConnectionStartsNoFallback, sleeps: true, faulty: true},
 	{name: "26_floods_starve_nothing", run: floodsStarveNothing, sleeps: true},

@@ -11,11 +11,12 @@ import (
 	"github.com/anylock/anylock"
 )
 
-// burstOfReadersIsServed has more readers than one round trip each would serve within the timeout.
+// burstOfReadersIsServed has more readers than one request after another would serve within the
+// timeout. The delay is long, so that what the store itself takes hardly counts.
 func burstOfReadersIsServed(t *trial) {
-	const latency = 100 * time.Millisecond
-	const readers = int(timeout / latency * 5 / 4)
-	a := t.openBy(route{latency: latency})
+	const requestDelay = 400 * time.Millisecond
+	const readers = int(timeout / requestDelay * 3 / 2)
+	a := t.openBy(route{requestDelay: requestDelay})
 	t.together(readers, func(int) {
 		_, err := a.TryLock(t.ctx, "x", anylock.Shared())
 		t.ok(err)
@@ -23,29 +24,56 @@ func burstOfReadersIsServed(t *trial) {
 	t.queue(a.Client, "x", readers, 0)
 }
 
+// A burstResult counts the outcomes of a burst's calls.
+type burstResult struct {
+	granted, locked, unsent int64
+}
+
+// burst has many readers try the lock "x" at once, on a client that has made no claim yet. Those
+// whose claims never reached the driver must say that the client was overloaded.
+func (t *trial) burst(c *client, readers int, opts ...anylock.Option) burstResult {
+	opts = append(opts, anylock.Shared())
+	var granted, locked, overloaded atomic.Int64
+	t.together(readers, func(int) {
+		switch _, err := c.TryLock(t.ctx, "x", opts...); {
+		case err == nil:
+			granted.Add(1)
+		case errors.Is(err, anylock.ErrLocked):
+			locked.Add(1)
+		default:
+			t.is(err, anylock.ErrUnavailable, "TryLock behind a backlog")
+			if errors.Is(err, anylock.ErrOverloaded) {
+				overloaded.Add(1)
+			}
+		}
+	})
+	r := burstResult{granted: granted.Load(), locked: locked.Load(), unsent: int64(readers) - c.tap.claims.Load()}
+	t.expect(overloaded.Load() >= r.unsent, "%d calls were never sent and %d granted, and only %d gave ErrOverloaded", r.unsent, r.granted, overloaded.Load())
+	return r
+}
+
+// burstBlamesNoStore has the latency on the wire. How many are served then depends on the round trips
+// that a driver makes for each reader, which is speed and not a promise, so it is only a figure.
+func burstBlamesNoStore(t *trial) {
+	const latency = 100 * time.Millisecond
+	const readers = int(2 * slack / latency)
+	a := t.openBy(route{latency: latency}, anylock.WithTimeout(slack))
+	r := t.burst(a, readers)
+	t.figure("share_served", float64(r.granted)/float64(readers))
+	t.expect(r.locked == 0, "%d readers of a free lock were told that it is locked", r.locked)
+	t.expect(r.granted > 0, "none of %d readers of a free lock was served", readers)
+}
+
 // backlogStartsNoFallback has more readers than the client can send within its timeout, to a store
 // that answers every request.
 func backlogStartsNoFallback(t *trial) {
 	const readers = 500
-	a, b := t.openBy(route{requestDelay: 500 * time.Millisecond, oneClaimPerName: true}, anylock.WithTimeout(slack)), t.open()
-	writer := t.lock(b, "x")
-	var granted, overloaded atomic.Int64
-	t.together(readers, func(int) {
-		switch _, err := a.TryLock(t.ctx, "x", anylock.Shared(), anylock.LocalFallback()); {
-		case err == nil:
-			granted.Add(1)
-		case errors.Is(err, anylock.ErrOverloaded):
-			overloaded.Add(1)
-			fallthrough
-		case !errors.Is(err, anylock.ErrLocked):
-			t.is(err, anylock.ErrUnavailable, "TryLock behind a backlog")
-		}
-	})
+	a := t.openBy(route{requestDelay: 500 * time.Millisecond, oneClaimPerName: true}, anylock.WithTimeout(slack))
+	writer := t.lock(t.open(), "x")
+	r := t.burst(a, readers, anylock.LocalFallback())
 	t.ok(writer.Err())
-	t.expect(granted.Load() == 0, "%d of %d readers got in beside a writer, though the store answered", granted.Load(), readers)
-	unsent := readers - a.tap.claims.Load()
-	t.expect(unsent > 0, "all %d claims were sent, so there was no backlog to test", readers)
-	t.expect(overloaded.Load() >= unsent, "%d calls were never sent, and only %d gave ErrOverloaded", unsent, overloaded.Load())
+	t.expect(r.granted == 0, "%d of %d readers got in beside a writer, though the store answered", r.granted, readers)
+	t.expect(r.unsent > 0, "all %d claims were sent, so there was no backlog to test", readers)
 
 	// A store that had been taken for down would be given less time than a request takes here.
 	t.expect(t.free(a.Client, "y", anylock.LocalFallback()) > 0, "after a backlog the lease is local")

@@ -120,13 +120,12 @@ func (d *driver) force(cl backend.Claim) {
 	d.t.expect(found[0], "Release did not find a claim by its name and ID")
 }
 
-// forceAll removes the claims on some names in one batch.
+// forceAll removes the one claim on each of some names, in one batch.
 func (d *driver) forceAll(names []string) {
 	var claims []backend.Claim
 	for i, queue := range callBatch(d, "Inspect", d.conn.Inspect, names) {
-		for _, e := range queue {
-			claims = append(claims, backend.Claim{Name: names[i], Details: backend.Details{ID: e.ID}})
-		}
+		d.t.expect(len(queue) == 1, "%q has %d claims, want 1", names[i], len(queue))
+		claims = append(claims, backend.Claim{Name: names[i], Details: backend.Details{ID: queue[0].ID}})
 	}
 	d.release(claims...)
 }

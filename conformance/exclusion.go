@@ -146,11 +146,11 @@ func namesAreBytes(t *trial) {
 		listed++
 	}
 	t.expect(listed == len(names), "List gave %d of %d names", listed, len(names))
-	for _, name := range names {
-		t.busy(b, name)
-		t.unlock(a, held[name])
-		t.free(b, name, anylock.Shared())
-	}
+	t.forEach(len(names), func(i int) {
+		t.busy(b, names[i])
+		t.unlock(a, held[names[i]])
+		t.free(b, names[i], anylock.Shared())
+	})
 	for _, name := range []string{"", long + "ab"} {
 		_, err := a.TryLock(context.Background(), name)
 		t.is(err, anylock.ErrInvalid, "a name of the wrong length")
@@ -173,14 +173,15 @@ func namespacesAreIndependent(t *trial) {
 // A driver may refuse one, but must not half work with it. None leads above the trial's
 // own namespace, which would then be purged with it.
 func namespacesAreText(t *trial) {
-	for i, suffix := range []string{"/", "//a", "/./a", "/a/../b", "/a/..", ":a:", "."} {
-		namespace := fmt.Sprint(t.namespace, "-", i, suffix)
+	suffixes := []string{"/", "//a", "/./a", "/a/../b", "/a/..", ":a:", "."}
+	t.forEach(len(suffixes), func(i int) {
+		namespace := fmt.Sprint(t.namespace, "-", i, suffixes[i])
 		probe, err := t.newClient(route{}, anylock.WithNamespace(namespace))
 		if err == nil {
 			err = errors.Join(probe.Ping(t.ctx), probe.Close())
 		}
 		if errors.Is(err, anylock.ErrInvalid) {
-			continue
+			return
 		}
 		t.purgeLater(namespace)
 		t.faults.note("the namespace is %s", namespace)
@@ -200,5 +201,5 @@ func namespacesAreText(t *trial) {
 		t.once(a, "k", longTTL, []byte("a"), []byte("a"), true)
 		t.once(b, "k", longTTL, []byte("b"), []byte("a"), false)
 		t.ok(errors.Join(a.Close(), b.Close()))
-	}
+	})
 }

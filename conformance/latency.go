@@ -23,6 +23,20 @@ func latencyCases() []testCase {
 	return cases
 }
 
+// forEach takes independent steps in turn. On a slow link it takes a few at a time, or a long list of
+// them would hold up the whole group.
+func (t *trial) forEach(steps int, do func(i int)) {
+	workers := 1
+	if t.latency > 0 {
+		workers = 3
+	}
+	t.together(workers, func(worker int) {
+		for i := worker; i < steps; i += workers {
+			do(i)
+		}
+	})
+}
+
 // theLinkIsSlow keeps the group from passing because a driver has found its way around the relays.
 func theLinkIsSlow(t *trial) {
 	takesARoundTrip := func(what string, call func()) {

@@ -11,12 +11,12 @@ import (
 	"github.com/anylock/anylock"
 )
 
-// burstOfReadersIsServed has more readers than one request after another would serve within the
+// burstOfReadersIsServed has more readers than two requests at a time would serve within the
 // timeout. The delay is long, so that what the store itself takes hardly counts.
 func burstOfReadersIsServed(t *trial) {
-	const requestDelay = 400 * time.Millisecond
-	const readers = int(timeout / requestDelay * 3 / 2)
-	a := t.openBy(route{requestDelay: requestDelay})
+	const requestDelay, limit = 400 * time.Millisecond, 2 * timeout
+	const readers = int(limit/requestDelay) * 9 / 4
+	a := t.openBy(route{requestDelay: requestDelay}, anylock.WithTimeout(limit))
 	t.together(readers, func(int) {
 		_, err := a.TryLock(t.ctx, "x", anylock.Shared())
 		t.ok(err)

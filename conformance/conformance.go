@@ -89,6 +89,7 @@ type testCase struct {
 	name    string
 	run     func(*trial)
 	sleeps  bool
+	long    bool          // it starts before the others that run with it, so that they end together
 	alone   bool          // it takes most of a server's connections, so nothing runs beside it
 	faulty  bool          // it cuts a client off, or waits for a claim to expire
 	relayed bool          // it needs Store.Addrs

@@ -15,7 +15,7 @@ const wideArea = 40 * time.Millisecond
 func latencyCases() []testCase {
 	cases := slices.Concat([]testCase{
 		{name: "the_link_is_slow", run: theLinkIsSlow},
-		{name: "many_locks_are_renewed_and_released", run: manyLocksAreRenewedAndReleased},
+		{name: "many_locks_are_renewed_and_released", run: manyLocksAreRenewedAndReleased, long: true},
 	}, promises)
 	for i := range cases {
 		cases[i].latency = wideArea

@@ -6,8 +6,8 @@ import (
 )
 
 // atOnce is the most cases that run together. With more, their clients would need more connections
-// than a database with its default settings allows.
-const atOnce = 16
+// than the 100 that PostgreSQL allows by default.
+const atOnce = 10
 
 // each runs the cases in three turns. Those that sleep go together, and first, since they measure
 // TTLs and need a quiet machine. Those that spend their time on a slow link go together next, and
@@ -34,13 +34,18 @@ func each(cases []testCase, run func(testCase)) {
 func runTogether(cases []testCase, run func(testCase)) {
 	var wg sync.WaitGroup
 	room := make(chan struct{}, atOnce)
-	for _, c := range cases {
-		room <- struct{}{}
-		wg.Go(func() {
-			defer func() { <-room }()
-			run(c)
-		})
-		time.Sleep(20 * time.Millisecond) // spreads their connections out
+	for _, long := range []bool{true, false} {
+		for _, c := range cases {
+			if c.long != long {
+				continue
+			}
+			room <- struct{}{}
+			wg.Go(func() {
+				defer func() { <-room }()
+				run(c)
+			})
+			time.Sleep(20 * time.Millisecond) // spreads their connections out
+		}
 	}
 	wg.Wait()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/memory"
 )
 
@@ -32,6 +33,8 @@ type link struct {
 	oneClaimPerName bool          // it says that it cannot order the claims of a batch
 	connections     chan struct{} // if set, a request needs room in it
 
+	// silentPart says which names are on a node that gives Acquire and Release no answer.
+	silentPart func(name string) bool
 	// onStanding changes an answer to Acquire or Check.
 	onStanding func(*backend.Standing)
 	// onRenewal runs between the store's renewal of a claim and the answer.
@@ -114,8 +117,23 @@ func (l *link) changed(report backend.Report[backend.Standing]) backend.Report[b
 	}
 }
 
+// inParts answers for the names that are not on the silent part, and then waits for those that are.
+func inParts[R any](ctx context.Context, l *link, method func(context.Context, []backend.Claim, backend.Report[R]) error, claims []backend.Claim, report backend.Report[R]) error {
+	healthy := batch.NewPart[backend.Claim](report)
+	for i, cl := range claims {
+		if l.silentPart == nil || !l.silentPart(cl.Name) {
+			healthy.Add(i, cl)
+		}
+	}
+	if err := method(ctx, healthy.Items, healthy.Report); err != nil || len(healthy.Items) == len(claims) {
+		return err
+	}
+	<-ctx.Done()
+	return ctx.Err()
+}
+
 func (l *link) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return l.pass(ctx, "Acquire", func() error { return l.Conn.Acquire(ctx, claims, l.changed(report)) })
+	return l.pass(ctx, "Acquire", func() error { return inParts(ctx, l, l.Conn.Acquire, claims, l.changed(report)) })
 }
 
 func (l *link) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
@@ -134,7 +152,7 @@ func (l *link) Renew(ctx context.Context, claims []backend.Claim, report backend
 }
 
 func (l *link) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	return l.pass(ctx, "Release", func() error { return l.Conn.Release(ctx, claims, report) })
+	return l.pass(ctx, "Release", func() error { return inParts(ctx, l, l.Conn.Release, claims, report) })
 }
 
 func (l *link) SetValue(ctx context.Context, cl backend.Claim) (held bool, err error) {

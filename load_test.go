@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -42,6 +43,26 @@ func TestAHungRequestHoldsUpNoOther(t *testing.T) {
 		go c.TryLock(t.Context(), "hung")
 		synctest.Wait()
 		takes(t, 0, 100*time.Millisecond, "another Lock", func() { lock(t, c, "x", anylock.Fair()) })
+	})
+}
+
+func TestASilentPartOfAStoreFailsNoCallOnTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := connectBy(t, &link{latency: time.Millisecond, silentPart: func(name string) bool { return strings.HasSuffix(name, "0") }}, memory.New())
+		var failed atomic.Int64
+		together(3000, func(i int) {
+			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+			lease, err := c.TryLock(t.Context(), strconv.Itoa(i))
+			if err == nil {
+				err = c.Unlock(t.Context(), lease)
+			}
+			if err != nil && i%10 != 0 {
+				failed.Add(1)
+			}
+		})
+		if failed.Load() > 0 {
+			t.Errorf("%d calls failed on the healthy part", failed.Load())
+		}
 	})
 }
 

@@ -60,7 +60,7 @@ func start(config Config, logger hclog.Logger) (*Node, error) {
 	}
 	n := &Node{config: config, port: p, state: newState(), joined: make(chan struct{})}
 	n.close = sync.OnceValue(n.shutDown)
-	n.ticks = lane.New(p.ctx, lane.Config[*tickWaiter]{Size: waitersPerTick, MinWindow: 1, MaxWindow: 1, Send: n.sendTick})
+	n.ticks = lane.New(p.ctx, lane.Config[*tickWaiter]{Size: waitersPerTick, MinWindow: 1, MaxWindow: 1, Timeout: ioTimeout, Send: n.sendTick})
 	if err := n.open(logger); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}

@@ -128,7 +128,7 @@ type tickWaiter struct {
 	done chan error
 }
 
-func (n *Node) sendTick(waiters []*tickWaiter) (served bool) {
+func (n *Node) sendTick(waiters []*tickWaiter) lane.Outcome {
 	ctx, cancel := context.WithTimeout(n.port.ctx, ioTimeout)
 	defer cancel()
 	var err error
@@ -138,7 +138,7 @@ func (n *Node) sendTick(waiters []*tickWaiter) (served bool) {
 	for _, w := range waiters {
 		w.done <- err
 	}
-	return err == nil
+	return lane.OutcomeOf(err)
 }
 
 // expire removes expired claims through the log, while this node leads.

@@ -47,7 +47,7 @@ type laneCall struct {
 
 // start readies the lane. A strict one keeps its calls in order, even if the server is slow.
 func (l *callLane) start(ctx context.Context, s redisq.Server, timeout time.Duration, strict bool) {
-	send := func(batch []*laneCall) (served bool) {
+	send := func(batch []*laneCall) (outcome lane.Outcome) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		calls := make([]*redisq.Call, len(batch))
@@ -57,11 +57,11 @@ func (l *callLane) start(ctx context.Context, s redisq.Server, timeout time.Dura
 		for i, r := range s.Run(ctx, calls, 0) {
 			batch[i].done(r.Reply, r.Err)
 			l.backlog.Add(-1)
-			served = served || r.Err == nil
+			outcome = max(outcome, lane.OutcomeOf(r.Err))
 		}
-		return served
+		return outcome
 	}
-	l.lane = lane.New(ctx, lane.Config[*laneCall]{Size: backend.MaxBatch, MinWindow: 1, MaxWindow: 1, Strict: strict, Send: send})
+	l.lane = lane.New(ctx, lane.Config[*laneCall]{Size: backend.MaxBatch, MinWindow: 1, MaxWindow: 1, Timeout: timeout, Strict: strict, Send: send})
 }
 
 func (l *callLane) send(call *redisq.Call, done func(redisq.Reply, error)) {

@@ -82,6 +82,7 @@ var mutants = []mutant{
 		"Redact(err, t.config.Secrets)", "err", "TestAPasswordThatTheStoreQuotesIsHidden"},
 	{"every claim is kept in memory", engine + "removal.go", "\tcl.inAll.unlink()\n", "", "TestAReleasedLockKeepsNoMemory"},
 	{"a hung batch is never overtaken", "internal/transport/lane/flow.go", "case f.strict:", "case true:", "TestAHungRequestHoldsUpNoOther"},
+	{"a silent part of a store counts as latency", "internal/transport/lane/flow.go", "if outcome != Served {", "if outcome == Failed {", "TestASilentPartOfAStoreFailsNoCallOnTheRest"},
 }
 
 // TestMutants checks that each mutant still fits the code. With -mutate it also checks that each is caught.

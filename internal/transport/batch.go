@@ -8,6 +8,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/transport/lane"
 )
 
 var errUnreported = errors.New("the driver gave no result")
@@ -15,13 +16,14 @@ var errUnreported = errors.New("the driver gave no result")
 // An exchange is one call of a batch method of the driver's.
 type exchange struct {
 	*Transport
-	requests []*engine.Request
-	served   atomic.Bool           // the store carried out a request
-	failure  atomic.Pointer[error] // the first
+	requests    []*engine.Request
+	served      atomic.Bool           // the store carried out a request
+	unavailable atomic.Bool           // it left one unanswered
+	failure     atomic.Pointer[error] // the first
 }
 
-// sendBatch gives each request its reply, and says whether the store served any.
-func (t *Transport) sendBatch(requests []*engine.Request, deadline time.Time) (served bool) {
+// sendBatch gives each request its reply.
+func (t *Transport) sendBatch(requests []*engine.Request, deadline time.Time) lane.Outcome {
 	ctx, cancel := context.WithDeadline(t.ctx, deadline)
 	defer cancel()
 	t.health.noteSent()
@@ -46,7 +48,13 @@ func (t *Transport) sendBatch(requests []*engine.Request, deadline time.Time) (s
 	if failure := x.failure.Load(); failure != nil && requests[0].Kind == engine.Renew && t.ctx.Err() == nil {
 		t.config.OnRenewalFailure(*failure)
 	}
-	return x.served.Load()
+	switch {
+	case !x.served.Load():
+		return lane.Failed
+	case x.unavailable.Load():
+		return lane.PartlyServed
+	}
+	return lane.Served
 }
 
 func (x *exchange) call(ctx context.Context) error {
@@ -85,5 +93,8 @@ func (x *exchange) fail(err error) error {
 	classified := x.Classify(err)
 	x.health.noteResult(classified)
 	x.failure.CompareAndSwap(nil, &classified)
+	if errors.Is(classified, backend.ErrUnavailable) {
+		x.unavailable.Store(true)
+	}
 	return classified
 }

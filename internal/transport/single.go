@@ -32,7 +32,7 @@ func (t *Transport) newSingleLane(window int) *lane.Lane[*single] {
 	})
 }
 
-func (t *Transport) sendSingle(batch []*single) (served bool) {
+func (t *Transport) sendSingle(batch []*single) lane.Outcome {
 	s := batch[0]
 	// The request outlives a caller that leaves, or its failure would count against the store.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.caller), t.config.Timeout)
@@ -47,7 +47,7 @@ func (t *Transport) sendSingle(batch []*single) (served bool) {
 	t.health.noteResult(err)
 	t.health.noteEnded()
 	s.done <- err
-	return err == nil
+	return lane.OutcomeOf(err)
 }
 
 // Read calls do, which is to call the driver once, and waits for it for at most limit. It returns

@@ -56,7 +56,7 @@ func New(conn backend.Conn, config Config) *Transport {
 	for kind := range engine.Watch {
 		c := lane.Config[*engine.Request]{
 			Size: backend.MaxBatch, MinWindow: 1, MaxWindow: maxWindow, Timeout: config.Timeout,
-			Send: func(batch []*engine.Request) bool { return t.sendBatch(batch, time.Now().Add(t.limit(batch))) },
+			Send: func(batch []*engine.Request) lane.Outcome { return t.sendBatch(batch, time.Now().Add(t.limit(batch))) },
 			Drop: func(r *engine.Request) { config.OnReply(r, engine.Reply{Err: engine.ErrUnsent}) },
 		}
 		if kind == engine.Renew {

@@ -81,14 +81,16 @@ func (f *flow) depart(now time.Time) Flight {
 }
 
 // land notes the end of a batch. backlog says whether requests are waiting.
-func (f *flow) land(now time.Time, flight Flight, served, backlog bool) {
+func (f *flow) land(now time.Time, flight Flight, outcome Outcome, backlog bool) {
 	if flight.epoch == f.epoch {
 		f.active--
 	} else {
 		f.overtaken--
 	}
-	if !served {
+	if outcome == Failed {
 		f.window = f.least
+	}
+	if outcome != Served {
 		return
 	}
 

@@ -38,10 +38,29 @@ type Config[T Item] struct {
 	// Key, if set, keeps requests with equal keys in different batches.
 	Key func(T) string
 
-	// Send carries out a batch, and says whether the store served any of it.
-	Send func(batch []T) (served bool)
+	// Send carries out a batch.
+	Send func(batch []T) Outcome
 	// Drop is told of a request that will not be sent because of its Deadline.
 	Drop func(T)
+}
+
+// An Outcome says how much of a batch the store has served.
+type Outcome uint8
+
+// A batch that is PartlyServed has waited for a part of the store that is down, such as one node
+// of a cluster. Its duration says nothing about the rest.
+const (
+	Failed Outcome = iota
+	PartlyServed
+	Served
+)
+
+// OutcomeOf returns the Outcome of a batch that succeeds or fails as a whole.
+func OutcomeOf(err error) Outcome {
+	if err != nil {
+		return Failed
+	}
+	return Served
 }
 
 // A Lane has no timer for forming batches. Requests that arrive while the window is full leave
@@ -94,16 +113,16 @@ func (l *Lane[T]) Board(item T) (Flight, bool) {
 }
 
 // Land ends a Flight that Board began.
-func (l *Lane[T]) Land(flight Flight, served bool) {
+func (l *Lane[T]) Land(flight Flight, outcome Outcome) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.advanceLocked(l.landLocked(flight, served))
+	l.advanceLocked(l.landLocked(flight, outcome))
 }
 
-func (l *Lane[T]) landLocked(flight Flight, served bool) (now time.Time) {
+func (l *Lane[T]) landLocked(flight Flight, outcome Outcome) (now time.Time) {
 	now = time.Now()
-	l.flow.land(now, flight, served, len(l.queue.entries) > 0)
-	if !served { // The next goes by a goroutine of the lane's, where a rest holds up no caller.
+	l.flow.land(now, flight, outcome, len(l.queue.entries) > 0)
+	if outcome == Failed { // The next goes by a goroutine of the lane's, where a rest holds up no caller.
 		l.crowded = max(l.crowded, 1)
 	}
 	return now
@@ -192,13 +211,13 @@ func (l *Lane[T]) drain() {
 			l.mu.Lock()
 			return
 		}
-		served := l.config.Send(batch)
-		if !served {
+		outcome := l.config.Send(batch)
+		if outcome == Failed {
 			pace.Sleep(l.ctx, rest-time.Since(flight.sent), nil)
 		}
 
 		l.mu.Lock()
-		if !l.readyLocked(l.landLocked(flight, served)) {
+		if !l.readyLocked(l.landLocked(flight, outcome)) {
 			return
 		}
 		l.called = true

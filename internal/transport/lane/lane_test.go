@@ -26,9 +26,9 @@ type store struct {
 }
 
 // newStore returns a store whose batches take as long as serve does.
-func newStore(t *testing.T, config Config[*request], serve func() (served bool)) *store {
+func newStore(t *testing.T, config Config[*request], serve func() Outcome) *store {
 	s := &store{}
-	config.Send = func(batch []*request) bool {
+	config.Send = func(batch []*request) Outcome {
 		s.begin(batch)
 		defer s.end()
 		return serve()
@@ -78,15 +78,15 @@ func (s *store) addNamed(names ...string) {
 	synctest.Wait()
 }
 
-func slowLink() bool {
+func slowLink() Outcome {
 	time.Sleep(latency)
-	return true
+	return Served
 }
 
-func silence(t *testing.T) func() bool {
-	return func() bool {
+func silence(t *testing.T) func() Outcome {
+	return func() Outcome {
 		<-t.Context().Done()
-		return false
+		return Failed
 	}
 }
 
@@ -157,7 +157,7 @@ func TestARequestThatWouldBeLateIsDroppedUnsent(t *testing.T) {
 }
 
 // peakUnderBacklog returns the most batches that are in flight while a long queue drains.
-func peakUnderBacklog(t *testing.T, config Config[*request], serve func() bool) int {
+func peakUnderBacklog(t *testing.T, config Config[*request], serve func() Outcome) int {
 	s := newStore(t, config, serve)
 	for i := range 2000 {
 		s.Add(&request{name: strconv.Itoa(i)})
@@ -177,7 +177,7 @@ func TestTheWindowFillsALongLink(t *testing.T) {
 func TestTheWindowStaysNarrowOnAStoreThatIsTheBottleneck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		core := make(chan struct{}, 1)
-		peak := peakUnderBacklog(t, wide, func() bool {
+		peak := peakUnderBacklog(t, wide, func() Outcome {
 			core <- struct{}{}
 			defer func() { <-core }()
 			return slowLink()
@@ -208,7 +208,7 @@ func TestAStrictLaneOvertakesNothing(t *testing.T) {
 
 func TestAStoreThatRefusesAtOnceIsNotFlooded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newStore(t, wide, func() bool { return false })
+		s := newStore(t, wide, func() Outcome { return Failed })
 		for range 1000 {
 			s.addNamed("retry")
 			time.Sleep(time.Millisecond)
@@ -229,7 +229,7 @@ func TestACallerMayBoardOnlyAnIdleLane(t *testing.T) {
 		s.addNamed("behind")
 		batches, _, _ := s.after(0)
 		wantBatches(t, batches)
-		s.Land(flight, true)
+		s.Land(flight, Served)
 		batches, _, _ = s.after(0)
 		wantBatches(t, batches, []string{"behind"})
 		time.Sleep(latency)

@@ -28,9 +28,13 @@ func (c *conn) createSession(ctx context.Context, entry api.SessionEntry, ttl ti
 	if entry.Behavior == api.SessionBehaviorRelease {
 		entry.LockDelay = min(ttl, longestLockDelay)
 	}
+	done, err := c.takeTurn(ctx)
+	if err != nil {
+		return session{}, 0, err
+	}
 	// Health checks could end the session while its holder believes in it.
 	id, _, err := c.client.Session().CreateNoChecks(&entry, writing(ctx))
-	if err == nil {
+	if done(); err == nil {
 		return session{c, id}, ttl, nil
 	}
 	if m := ttlRange.FindStringSubmatch(err.Error()); m != nil {
@@ -47,6 +51,11 @@ func (s session) ID() string { return s.id }
 func (s session) KeepAlive(ctx context.Context) error { return s.keepAlive(ctx, s.id) }
 
 func (c *conn) keepAlive(ctx context.Context, id string) error {
+	done, err := c.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
 	entry, _, err := c.client.Session().Renew(id, writing(ctx))
 	if err != nil || entry != nil {
 		return err

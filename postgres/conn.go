@@ -252,7 +252,7 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	changed, err := c.column(ctx, newRequest(ordinary,
+	changed, err := c.column(ctx, newRequest(finishing,
 		with(updateRecord, [][]byte{[]byte(cl.Name)}, cl.ID, cl.Seq, layout.Record(&cl.Details))))
 	return len(changed) > 0, err
 }

@@ -3,12 +3,14 @@ package conformance
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/testing/relay"
 )
 
 // burstOfReadersIsServed has more readers than two requests at a time could serve within the
@@ -80,17 +82,25 @@ func backlogStartsNoFallback(t *trial) {
 }
 
 func brokenConnectionStartsNoFallback(t *trial) {
-	failures := []struct {
-		name string
-		fail func(context.Context) error
-	}{
-		{"was reset", func(context.Context) error { return io.ErrUnexpectedEOF }},
-		{"hung", func(ctx context.Context) error { return delay(ctx, hang) }},
+	type failure struct {
+		name   string
+		inject func(*client)
+	}
+	inDriver := func(fail func(context.Context) error) func(*client) {
+		return func(c *client) { c.tap.obstruct(breakOneAcquire(fail)) }
+	}
+	failures := []failure{
+		{"failed a request", inDriver(func(context.Context) error { return io.ErrUnexpectedEOF })},
+		{"lost a request", inDriver(func(ctx context.Context) error { return delay(ctx, hang) })},
+	}
+	if len(t.store.Addrs) > 0 { // The driver must then replace a connection, which may be its only one.
+		failures = append(failures, failure{"hung", func(c *client) { relay.HangOne(c.relays...) }})
 	}
 	t.lock(t.open(), "x")
 	t.together(len(failures), func(i int) {
-		a := t.openBy(route{}, anylock.WithTimeout(slack))
-		a.tap.obstruct(breakOneAcquire(failures[i].fail))
+		a := t.openFragile(anylock.WithTimeout(slack))
+		t.free(a.Client, fmt.Sprint("warm", i))
+		failures[i].inject(a)
 		_, err := a.TryLock(t.ctx, "x", anylock.LocalFallback())
 		t.expect(err != nil, "one connection that %s gave a second holder", failures[i].name)
 		if !errors.Is(err, anylock.ErrLocked) {

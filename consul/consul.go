@@ -48,7 +48,7 @@ func open(u backend.URL) (backend.Backend, error) {
 		if u.TLS != nil {
 			config.Scheme, config.Transport.TLSClientConfig = "https", u.TLS.Clone()
 		}
-		link, err := newLink(config, u.Hosts, token)
+		link, err := newLink(config, u.Hosts, token, s.Timeout)
 		if err != nil {
 			return nil, err
 		}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -25,9 +26,9 @@ const (
 	maxOrdinary    = 12
 	maxConnections = 40
 
-	// Over TLS all requests share one HTTP/2 connection, which outlives a request that
-	// times out. It is pinged after a silence of pingInterval, and closed after another.
-	// Both together fit in half of Consul's shortest default TTL.
+	// Over TLS all requests share one HTTP/2 connection. It is pinged after a silence of
+	// pingInterval, and closed after another, however long the client's timeout is. Both
+	// together fit in half of Consul's shortest default TTL.
 	pingInterval = 2 * time.Second
 
 	// outageGap is the least time between requests while they get no answer. Each then
@@ -41,8 +42,9 @@ const (
 // A link is the transport of a client that the driver makes.
 type link struct {
 	*http.Transport
-	agents dial.Rotation // empty if the address is the environment's
-	token  string        // in place of one from the environment
+	agents  dial.Rotation // empty if the address is the environment's
+	token   string        // in place of one from the environment
+	timeout time.Duration // the client's
 
 	datacenter string // empty for the agent's own
 
@@ -51,7 +53,7 @@ type link struct {
 }
 
 // newLink makes config use a link.
-func newLink(config *api.Config, hosts []string, token string) (*link, error) {
+func newLink(config *api.Config, hosts []string, token string, timeout time.Duration) (*link, error) {
 	t := config.Transport
 	t.MaxIdleConnsPerHost, t.MaxConnsPerHost, t.DisableCompression = maxConnections, maxConnections, true
 	t.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingInterval, PingTimeout: pingInterval}
@@ -62,10 +64,18 @@ func newLink(config *api.Config, hosts []string, token string) (*link, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}
 	}
+	connect := t.DialContext
+	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := connect(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return dial.Watch(conn), nil
+	}
 	if _, err := api.NewHttpClient(t, config.TLSConfig); err != nil { // gives t the environment's TLS
 		return nil, err
 	}
-	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token, datacenter: config.Datacenter, outageTurn: semaphore.NewWeighted(1)}
+	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token, timeout: timeout, datacenter: config.Datacenter, outageTurn: semaphore.NewWeighted(1)}
 	config.HttpClient = &http.Client{Transport: l}
 	return l, nil
 }
@@ -112,12 +122,15 @@ func (l *link) askAgent(r *http.Request) (*http.Response, error) {
 		r.URL.Host, nextAgent = l.agents.Pick()
 		r.Host = ""
 	}
-	resp, err := l.Transport.RoundTrip(r)
+	var local net.Addr
+	sent, trace := time.Now(), &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { local = got.Conn.LocalAddr() }}
+	resp, err := l.Transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), trace)))
 	if err != nil {
 		blocking := r.URL.Query().Has("index")
 		if !errors.Is(r.Context().Err(), context.Canceled) && (!blocking || r.Context().Err() == nil) {
 			nextAgent()
 			l.unanswered.Store(true)
+			dial.CloseIfHung(r.Context(), local, sent, l.timeout)
 			// What broke this connection may have broken the idle ones too, and each would
 			// cost a request its whole timeout.
 			l.CloseIdleConnections()

@@ -32,6 +32,11 @@ func TestASilentConnectionIsReplacedOverTLS(t *testing.T) {
 	storetest.Must(t, c.Unlock(t.Context(), held))
 }
 
+func TestAHungConnectionStartsNoFallbackOverTLS(t *testing.T) {
+	t.Parallel()
+	storetest.ReplacesAHungConnection(t, servers.Need(t, servers.Consul, servers.Options{TLS: true}))
+}
+
 func TestSlowAcquiresLeaveConnectionsForRenewalsAndReleases(t *testing.T) {
 	t.Parallel()
 	s := servers.Need(t, servers.Consul, servers.Options{})

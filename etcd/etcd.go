@@ -44,13 +44,13 @@ func open(u backend.URL) (backend.Backend, error) {
 			Endpoints: u.Hosts, TLS: u.TLS, Logger: zap.NewNop(),
 			// Without pings a frozen member would be sent its share of requests for ever.
 			DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: max(s.Timeout, 3*time.Second),
-			DialOptions: []grpc.DialOption{
+			DialOptions: append(replaceHungConnections(u.TLS, s.Timeout),
 				grpc.WithChainUnaryInterceptor(l.unary), grpc.WithChainStreamInterceptor(l.stream),
 				grpc.WithConnectParams(grpc.ConnectParams{
 					Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
 					MinConnectTimeout: s.Timeout,
 				}),
-			},
+			),
 		})
 		if err != nil {
 			return nil, err

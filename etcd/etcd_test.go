@@ -52,6 +52,10 @@ func TestSecure(t *testing.T) {
 	})
 }
 
+func TestAHungConnectionStartsNoFallback(t *testing.T) {
+	storetest.ReplacesAHungConnection(t, servers.Need(t, servers.Etcd, servers.Options{}))
+}
+
 // A leader that wakes from a pause only sometimes revokes the leases that it knew, so the
 // test does that for it.
 func TestLocksOutliveTheLeasesOfAFrozenLeader(t *testing.T) {

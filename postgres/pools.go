@@ -34,7 +34,7 @@ type priority int
 
 const (
 	ordinary  priority = iota
-	finishing          // a release or a result, which others are waiting for
+	finishing          // a holder's release or write, which others may be waiting for
 	renewal
 )
 
@@ -204,7 +204,7 @@ func (l *loan) giveBack(ctx context.Context, discard bool) {
 	}
 	// A route or a host that has died silently has taken the idle connections with it, and
 	// each would cost another request its whole timeout.
-	if broken && l.from == l.pools.own && errors.Is(ctx.Err(), context.DeadlineExceeded) && time.Since(l.since) > l.pools.timeout/2 {
+	if broken && l.from == l.pools.own && dial.Hung(ctx, l.since, l.pools.timeout) {
 		l.from.Reset()
 	}
 	_ = l.Conn().Close(ctx)

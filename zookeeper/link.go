@@ -49,7 +49,7 @@ type link struct {
 	refuser string        // the server that is up but gives no session, if any
 }
 
-func dial(config Config, s backend.Settings, unfiredWatches *atomic.Int32) (*link, error) {
+func newLink(config Config, s backend.Settings, unfiredWatches *atomic.Int32) (*link, error) {
 	l := &link{config: config, handshakeTimeout: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
 		unfiredWatches: unfiredWatches, ready: make(chan struct{}), downAt: time.Now()}
 	l.ctx, l.cancel = context.WithCancel(context.Background())

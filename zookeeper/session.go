@@ -3,7 +3,6 @@ package zookeeper
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,10 +11,11 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dial"
 )
 
 // These bound the goroutines that wait for the server. Acquires and checks can make thousands of
-// requests at once, so renewals and releases have room of their own and do not queue behind them.
+// requests at once, so the transactions that renew and release have room of their own.
 const maxOrdinary, maxUrgent = 512, 128
 
 // A session is one ZooKeeper session. It lets requests end with a context, which go-zookeeper's
@@ -59,7 +59,7 @@ func (s *session) current() (*link, error) {
 	}
 	var err error
 	if s.link == nil {
-		s.link, err = dial(s.config, s.settings, &s.watches.unfired)
+		s.link, err = newLink(s.config, s.settings, &s.watches.unfired)
 	}
 	return s.link, err
 }
@@ -110,9 +110,8 @@ func callIn[T any](ctx context.Context, s *session, room *semaphore.Weighted, do
 	if abandon != nil {
 		abandon(done)
 	}
-	// The server has sent nothing for most of a call's timeout, so the link moves to another.
-	// go-zookeeper would wait two thirds of the session timeout before it did.
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) && l.reads.Load() == heard && time.Since(start) > s.settings.Timeout/2 {
+	// go-zookeeper would wait two thirds of the session timeout before it left a silent server.
+	if l.reads.Load() == heard && dial.Hung(ctx, start, s.settings.Timeout) {
 		l.hangUp()
 	}
 	return none, ctx.Err()

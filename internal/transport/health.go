@@ -123,18 +123,22 @@ func (h *health) onTimer() {
 	}
 }
 
-// ask says whether the store answers a probe.
+// ask says whether the store answers a probe. One try has only half of the time, so that a driver
+// whose connection hangs can replace it for the next.
 func (h *health) ask() bool {
 	ctx, cancel := context.WithTimeout(h.ctx, h.timeout*7/10)
 	defer cancel()
 	for try := 1; ctx.Err() == nil; try++ {
-		if !errors.Is(h.probe(ctx), backend.ErrUnavailable) {
+		start := time.Now()
+		once, cancel := context.WithTimeout(ctx, h.timeout*7/20)
+		err := h.probe(once)
+		if cancel(); !errors.Is(err, backend.ErrUnavailable) {
 			return true
 		}
 		if try == probeTries {
 			break
 		}
-		pace.Sleep(ctx, h.timeout/20, nil)
+		pace.Sleep(ctx, h.timeout/20-time.Since(start), nil)
 	}
 	return false
 }

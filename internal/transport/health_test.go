@@ -75,6 +75,21 @@ func TestAProbeGetsPastConnectionsThatBrokeTogether(t *testing.T) {
 	})
 }
 
+func TestAProbeGetsPastAConnectionThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var replaced atomic.Bool
+		h, _ := newHealth(t, func(ctx context.Context) error {
+			if replaced.Swap(true) {
+				return ctx.Err()
+			}
+			return silence(ctx)
+		})
+		for range 40 {
+			wantDownAfter(t, h, timeout/20, false)
+		}
+	})
+}
+
 func TestTheVerdictLastsOnlyWhileFailuresConfirmIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, probes := newHealth(t, silence)
@@ -85,8 +100,8 @@ func TestTheVerdictLastsOnlyWhileFailuresConfirmIt(t *testing.T) {
 		}
 		h.noteEnded()
 		wantDownAfter(t, h, timeout, false)
-		if probes.Load() != 1 {
-			t.Errorf("%d probes were sent, want 1", probes.Load())
+		if probes.Load() != 2 {
+			t.Errorf("%d probes were sent, want the 2 before the verdict", probes.Load())
 		}
 	})
 }

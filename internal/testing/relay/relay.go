@@ -4,6 +4,7 @@ package relay
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,6 +27,7 @@ type Relay struct {
 
 	stallSize, stallPercent int // see Stall
 	stalled                 bool
+	hangNext                *atomic.Bool // see HangOne
 }
 
 // A link is a client's connection and the relay's own to the server.
@@ -151,6 +153,16 @@ func (r *Relay) Detain() (cut, deliver func()) {
 	return cut, deliver
 }
 
+// HangOne drops all further traffic of the next connection that sends a request through any of the
+// relays, as a firewall that has forgotten it would.
+func HangOne(relays ...*Relay) {
+	next := new(atomic.Bool)
+	next.Store(true)
+	for _, r := range relays {
+		r.set(func() { r.hangNext = next })
+	}
+}
+
 // Connections returns how many are open.
 func (r *Relay) Connections() int {
 	r.mu.Lock()
@@ -246,6 +258,9 @@ func (r *Relay) admit(l *link, request bool, data []byte) (pass, detained bool, 
 	}
 	if request && len(data) > 0 {
 		r.sent++
+		if r.hangNext != nil && r.hangNext.Swap(false) {
+			l.detained, l.spoiled = true, true
+		}
 	}
 	switch {
 	case l.detained && request:

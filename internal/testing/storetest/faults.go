@@ -165,3 +165,17 @@ func PacesItsDials(t *testing.T, s *servers.Store) {
 		t.Errorf("one client made %.0f connections a second", rate)
 	}
 }
+
+// ReplacesAHungConnection checks that LocalFallback does not start when the one connection that all
+// requests share goes silent. It gives the client only the first server.
+func ReplacesAHungConnection(t *testing.T, s *servers.Store) {
+	route := Relay(t, s.Nodes[0].Addr)
+	c := Open(t, s.URLVia(route.Addr()), anylock.WithTimeout(3*time.Second))
+	Lock(t, Open(t, s.URL()), "x")
+	Must(t, c.Unlock(t.Context(), Lock(t, c, "warm")))
+	relay.HangOne(route)
+	if lease, err := c.TryLock(t.Context(), "x", anylock.LocalFallback()); err == nil {
+		t.Fatalf("a second holder got in; local: %t", lease.Local())
+	}
+	Busy(t, c, "x")
+}

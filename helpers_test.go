@@ -11,6 +11,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/memory"
 )
 
@@ -66,12 +67,13 @@ func (l *link) pass(ctx context.Context, method string, call func() error) error
 	case l.denied.Load():
 		return backend.ErrDenied
 	}
-	select {
-	case <-time.After(l.latency):
-		return call()
-	case <-ctx.Done():
-		return ctx.Err()
+	if l.latency > 0 {
+		pace.Sleep(ctx, l.latency, nil)
 	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return call()
 }
 
 func (l *link) note(method string) {

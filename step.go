@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/pace"
 )
 
 // step gives the engine one event, and carries out its decisions. It reads the clock under the
@@ -44,9 +45,9 @@ func (c *Client) applyLocked() {
 	if next, ok := c.engine.Next(); ok && (c.tickAt.IsZero() || next.Before(c.tickAt)) {
 		c.tickAt = next
 		if c.ticker == nil {
-			c.ticker = time.AfterFunc(time.Until(next), c.tick)
+			c.ticker = time.AfterFunc(pace.Ahead(time.Until(next)), c.tick)
 		} else {
-			c.ticker.Reset(time.Until(next))
+			c.ticker.Reset(pace.Ahead(time.Until(next)))
 		}
 	}
 	c.conditions = slices.DeleteFunc(c.conditions, condition.signal)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/queue"
 )
 
@@ -84,7 +85,7 @@ func (c *conn) withWait(cl *backend.Claim, s backend.Standing) backend.Standing 
 		}); err != nil || now.State != backend.Waiting {
 			return now.Seq, err
 		}
-		timer := time.NewTimer(time.Until(expiry))
+		timer := time.NewTimer(pace.Ahead(time.Until(expiry)))
 		defer timer.Stop()
 		select {
 		case seq := <-granted:

@@ -27,9 +27,14 @@ func alignAt(now time.Time, d time.Duration) time.Duration {
 	return time.Duration(beat - now.UnixNano()&(beat-1))
 }
 
+// Ahead returns d, or the least duration if d is not positive. In a testing/synctest bubble, Go 1.26
+// runs a timer that is already due on the caller's goroutine, and two such at once crash the race
+// detector. Users test their programs in bubbles, with the memory backend.
+func Ahead(d time.Duration) time.Duration { return max(d, 1) }
+
 // Sleep returns after d, when wake is ready, or when ctx ends. wake may be nil.
 func Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	t := time.NewTimer(d)
+	t := time.NewTimer(Ahead(d))
 	defer t.Stop()
 	select {
 	case <-t.C:

@@ -94,7 +94,7 @@ func (h *health) suspectLocked() {
 	if h.watching || h.ctx.Err() != nil {
 		return
 	}
-	wait := h.silentSince.Add(h.timeout / 4).Sub(now)
+	wait := pace.Ahead(h.silentSince.Add(h.timeout / 4).Sub(now))
 	h.watching = true
 	if h.timer == nil {
 		h.timer = time.AfterFunc(wait, h.onTimer)

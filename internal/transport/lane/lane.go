@@ -16,7 +16,7 @@ const (
 	// A store that refuses connections fails each at once, and many callers' retries would flood it.
 	rest = 20 * time.Millisecond
 
-	// linger is the least time for which an idle goroutine waits for another batch. A new one
+	// linger is the time for which an idle goroutine waits for another batch. A new one
 	// would have to grow its stack again for the store's client.
 	linger = 50 * time.Millisecond
 
@@ -171,19 +171,15 @@ func (l *Lane[T]) advanceLocked(now time.Time) {
 }
 
 func (l *Lane[T]) work() {
-	ticker := time.NewTicker(linger)
-	defer ticker.Stop()
-	l.drain()
-	for used := true; ; {
+	retirement := time.NewTimer(linger)
+	defer retirement.Stop()
+	for {
+		l.drain()
+		retirement.Reset(linger)
 		select {
 		case <-l.idle:
-			l.drain()
-			used = true
-		case <-ticker.C:
-			if !used {
-				return
-			}
-			used = false
+		case <-retirement.C:
+			return
 		case <-l.ctx.Done():
 			return
 		}

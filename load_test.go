@@ -120,7 +120,8 @@ func TestOverloadCostsOnlyTheExcess(t *testing.T) {
 		connections, capacity int
 		call                  func(c *anylock.Client, ctx context.Context, i int) error
 	}{
-		"a store that takes two requests at once": {2, 640, func(c *anylock.Client, ctx context.Context, i int) error { return pair(c, ctx, strconv.Itoa(i)) }},
+		// A batch of acquires takes one request and its releases up to two, since the first need not wait for the rest.
+		"a store that takes two requests at once": {2, 20 * backend.MaxBatch / 3, func(c *anylock.Client, ctx context.Context, i int) error { return pair(c, ctx, strconv.Itoa(i)) }},
 		"readers of one name":                     {100, 160, func(c *anylock.Client, ctx context.Context, _ int) error { return pair(c, ctx, "x") }},
 		"duplicates of Once": {100, 320, func(c *anylock.Client, ctx context.Context, _ int) error {
 			_, _, err := c.Once(ctx, "done", time.Hour, noResult)

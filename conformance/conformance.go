@@ -23,7 +23,6 @@ import (
 	"testing"
 	"time"
 
-
 	"github.com/anylock/anylock"
 )
 

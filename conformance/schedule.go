@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// atOnce is the most cases that run together. With more, their clients would need more connections
-// than the 100 that PostgreSQL allows by default.
-const atOnce = 10
+// atOnce is the most cases that run together. On a slow server each client opens more connections,
+// and a database allows only 100 or so.
+const atOnce = 8
 
 // each runs the cases in three turns. Those that sleep go together, and first, since they measure
 // TTLs and need a quiet machine. Those that spend their time on a slow link go together next, and

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/background"
 )
 
 const nudgeEvery = 100 * time.Millisecond
@@ -14,7 +14,7 @@ const nudgeEvery = 100 * time.Millisecond
 // can overlook a request until the next one arrives (ZOOKEEPER-4537, fixed in 3.6.4, 3.7.2 and
 // 3.8.1). On a quiet server that is the client's ping, which comes later than the call's timeout.
 type nudger struct {
-	pace.Chore
+	background.Task
 	unanswered atomic.Int32
 }
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/zookeeper"
 )
 

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/servers"
-	"github.com/anylock/anylock/internal/storetest"
+	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/internal/testing/storetest"
 	"github.com/anylock/anylock/zookeeper"
 )
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/conformance"
 	"github.com/anylock/anylock/internal/testing/relay"
 	"github.com/anylock/anylock/internal/testing/servers"

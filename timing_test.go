@@ -34,6 +34,26 @@ func TestAnOutageOfHalfTheTTLLosesNothing(t *testing.T) {
 	})
 }
 
+// More renewals would slow the store further, until all its clients lost their locks.
+func TestASlowStoreGetsNoMoreRenewalsThanAQuickOne(t *testing.T) {
+	renewals := func(latency time.Duration) (n int) {
+		synctest.Test(t, func(t *testing.T) {
+			link := &link{latency: latency}
+			held := lock(t, connectBy(t, link, memory.New(), anylock.WithTimeout(ttl)), "x")
+			time.Sleep(10 * ttl)
+			is(t, held.Err(), nil)
+			n = link.count("Renew")
+		})
+		return n
+	}
+	quick := renewals(0)
+	for _, latency := range []time.Duration{ttl / 10, ttl / 5, ttl / 3} {
+		if slow := renewals(latency); slow > quick+1 { // it is held for longer by one request
+			t.Errorf("a store that takes %v got %d renewals, and a quick one %d", latency, slow, quick)
+		}
+	}
+}
+
 func TestTheHolderLearnsATenthOfTheTTLEarly(t *testing.T) {
 	atEachPhase(t, func(t *testing.T, phase time.Duration) {
 		store := memory.New()

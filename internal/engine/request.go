@@ -28,6 +28,8 @@ type Request struct {
 	Kind  Kind
 	Claim backend.Claim
 	Wait  func(context.Context) (seq int64, err error)
+	// Patience is how long the answer to a Renew can be of use.
+	Patience time.Duration
 
 	claim *claim
 }

@@ -130,6 +130,7 @@ func (c *simClient) deliver(delay time.Duration, r *Request, reply Reply) {
 		for _, sc := range c.sent {
 			sc.answered = sc.answered || sc.acquire == r
 		}
+		r.MarkAnswered()
 		c.engine.OnReply(now, r, reply)
 	})
 }

@@ -6,13 +6,16 @@ import (
 	"time"
 )
 
-// A claim is renewed by a quarter of its TTL, and again at least every twentieth until the store
-// confirms it, whether or not earlier requests have timed out. It is given up after 17 twentieths,
-// so that a timer which is a little late still tells the holder by 18. An outage of half the TTL
-// that starts at the worst moment thus ends with a twentieth to spare.
+// A claim is renewed by a quarter of its TTL. A renewal that fails is repeated within a twentieth.
+// One that is unanswered is repeated only after another quarter, so that a store which slows down
+// gets no more requests for it. From 14 twentieths on it is repeated all the same, since it may be
+// lost. The claim is given up after 17, so that a timer which is a little late still tells the
+// holder by 18. An outage of half the TTL that starts at the worst moment thus ends with a
+// twentieth to spare.
 const (
 	stepsPerTTL  = 20
 	stepsToRenew = 5
+	stepsToHurry = 14
 )
 
 // validUntil is when the claim must be taken for lost. The last tenth of the TTL is for clock
@@ -53,7 +56,7 @@ func (e *Engine) onRenewalDue(now time.Time, cl *claim) {
 	}
 	e.setTimer(&cl.timer, e.onBeat(cl, next))
 	retry := cl.renewal != nil
-	if retry && cl.renewal.Queued() {
+	if retry && cl.awaitsRenewal(now) {
 		return
 	}
 	if cl.hold != nil {
@@ -63,6 +66,15 @@ func (e *Engine) onRenewalDue(now time.Time, cl *claim) {
 	// The claims nearest their end go first, so that a store which cannot keep up starves none of
 	// them. Retries go last, so that a part of the store which is down starves no other.
 	cl.renewal.Due, cl.renewal.Background, cl.renewal.MaxDelay = cl.validUntil(), retry, cl.step()
+	// A repeat gets as long as a first try, since an earlier one may yet extend the claim.
+	cl.renewal.Patience = cl.validUntil().Sub(cl.from) - stepsToRenew*cl.step()
+}
+
+// awaitsRenewal says whether it is too early to repeat the claim's last renewal.
+func (cl *claim) awaitsRenewal(now time.Time) bool {
+	r := cl.renewal
+	return r.Queued() ||
+		r.InFlight() && now.Sub(r.SentAt()) < stepsToRenew*cl.step() && now.Sub(cl.from) < stepsToHurry*cl.step()
 }
 
 func (e *Engine) onRenewReply(now time.Time, r *Request, reply Reply) {
@@ -81,8 +93,8 @@ func (e *Engine) onRenewReply(now time.Time, r *Request, reply Reply) {
 	case from.After(cl.from):
 		cl.from = from
 		e.scheduleRenewal(now, cl)
-		if cl.renewal != nil {
-			cl.renewal.Withdraw()
+		// A repeat that is on its way serves as the next renewal.
+		if cl.renewal != nil && (cl.renewal.Withdraw() || !cl.renewal.InFlight()) {
 			cl.renewal = nil
 		}
 	}

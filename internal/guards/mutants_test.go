@@ -70,6 +70,8 @@ var mutants = []mutant{
 		"case r.Claim.Seq != cl.Seq:", "case false:", "TestAWaitersRenewalDoesNotExtendItsGrant"},
 	{"a client loses its place when its leader gives up", engine + "handoff.go",
 		"if cl == nil || cl.NoWait {", "if true {", "TestAClientKeepsItsPlaceWhenOneCallGivesUp"},
+	{"a slow store is flooded with renewals", engine + "validity.go",
+		"r.InFlight() && now", "false && now", "TestASlowStoreGetsNoMoreRenewalsThanAQuickOne"},
 	{"a lease is valid for its whole TTL", engine + "validity.go",
 		"cl.applied - cl.applied/10", "cl.applied", "TestTheHolderLearnsATenthOfTheTTLEarly"},
 	{"one lost request counts twice", engine + "fallback.go",

@@ -118,14 +118,14 @@ func (t *Transport) SendDirect(d Direct) {
 	t.batches[d.request.Kind].Land(d.flight, t.sendBatch([]*engine.Request{d.request}, deadline))
 }
 
-// limit returns how long a batch may take. A renewal is of no use after its claim's TTL.
+// limit returns how long a batch may take.
 func (t *Transport) limit(batch []*engine.Request) time.Duration {
 	if batch[0].Kind != engine.Renew {
 		return t.config.Timeout
 	}
 	var longest time.Duration
 	for _, r := range batch {
-		longest = max(longest, r.Due.Sub(r.SentAt()))
+		longest = max(longest, r.Patience)
 	}
 	return min(t.config.Timeout, longest)
 }

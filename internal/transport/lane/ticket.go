@@ -37,6 +37,9 @@ const (
 // Queued says whether the request is neither sent nor withdrawn.
 func (t *Ticket) Queued() bool { return t.state.Load() == queued }
 
+// InFlight says whether the request is sent and not yet answered.
+func (t *Ticket) InFlight() bool { return t.state.Load() == sent }
+
 // Withdraw keeps a request from being sent, and says whether it is sure never to be.
 func (t *Ticket) Withdraw() bool {
 	return t.state.CompareAndSwap(queued, withdrawn) || t.state.Load() == withdrawn

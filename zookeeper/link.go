@@ -3,14 +3,10 @@ package zookeeper
 import (
 	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -30,8 +26,7 @@ type link struct {
 	timeout          atomic.Int64 // of the session, as the server set it
 	reads            atomic.Int64
 	muted            atomic.Bool // nothing more may reach a server
-	// unfiredWatches is the count that the session keeps.
-	unfiredWatches *atomic.Int32
+	unfiredWatches   atomic.Int32
 
 	loggingIn sync.Mutex
 	loggedIn  atomic.Bool
@@ -49,9 +44,9 @@ type link struct {
 	refuser string        // the server that is up but gives no session, if any
 }
 
-func newLink(config Config, s backend.Settings, unfiredWatches *atomic.Int32) (*link, error) {
+func newLink(config Config, s backend.Settings) (*link, error) {
 	l := &link{config: config, handshakeTimeout: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
-		unfiredWatches: unfiredWatches, ready: make(chan struct{}), downAt: time.Now()}
+		ready: make(chan struct{}), downAt: time.Now()}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	var err error
 	l.client, _, err = zk.Connect(config.Servers, s.TTL, zk.WithHostProvider(l), zk.WithDialer(l.dial),
@@ -126,42 +121,14 @@ func (l *link) fail(address string, err error) error {
 	return err
 }
 
-// A socket reads the session timeout from the server's first message, and obeys link.muted.
-type socket struct {
-	net.Conn
-	link    *link
-	address string
-	head    []byte // its length, the protocol's version, and the timeout in ms
-}
-
-const headSize = 12
-
-func (s *socket) Read(p []byte) (int, error) {
-	if len(s.head) == headSize {
-		s.link.reads.Add(1)
-		return s.Conn.Read(p)
-	}
-	// The client would wait for nearly seven session timeouts.
-	_ = s.SetReadDeadline(time.Now().Add(s.link.handshakeTimeout))
-	n, err := s.Conn.Read(p)
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) { // a server that refuses says no more
-		_ = s.link.fail(s.address, fmt.Errorf("%s %w", s.address, errNoSession))
-	} else if err != nil {
-		_ = s.link.fail(s.address, err)
-	}
-	if s.head = append(s.head, p[:min(n, headSize-len(s.head))]...); len(s.head) == headSize {
-		if ms := int32(binary.BigEndian.Uint32(s.head[8:])); ms > 0 { // 0 says that the session has expired
-			s.link.timeout.Store(int64(ms) * int64(time.Millisecond))
-		}
-	}
-	return n, err
-}
-
-func (s *socket) Write(p []byte) (int, error) {
-	if s.link.muted.Load() {
-		return 0, net.ErrClosed
-	}
-	return s.Conn.Write(p)
+// onFire calls fire when a watch that the server has set fires, or is lost with its session.
+func (l *link) onFire(events <-chan zk.Event, fire func()) {
+	l.unfiredWatches.Add(1)
+	go func() {
+		<-events
+		l.unfiredWatches.Add(-1)
+		fire()
+	}()
 }
 
 func (l *link) observe(e zk.Event) {

@@ -1,7 +1,6 @@
 package zookeeper_test
 
 import (
-	"context"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -33,10 +32,7 @@ func (c *overlookingConn) Write(p []byte) (int, error) {
 func testOverlookedRequest(t *testing.T, addr string) {
 	var overlook atomic.Int32
 	open := storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: []string{addr},
-		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, address)
-			return &overlookingConn{Conn: conn, overlook: &overlook}, err
-		}}))
+		Dial: wrapping(func(c net.Conn) net.Conn { return &overlookingConn{Conn: c, overlook: &overlook} })}))
 	client := open(anylock.WithDefaultTTL(40*time.Second), anylock.WithTimeout(5*time.Second)) // the first ping is after 13 s
 	for n := range int32(3) {
 		storetest.Must(t, client.Ping(t.Context()))

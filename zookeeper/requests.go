@@ -42,8 +42,8 @@ type node struct {
 }
 
 func (s *session) get(ctx context.Context, path string) (node, error) {
-	n, err := call(ctx, s, func(z *zk.Conn) (n node, err error) {
-		n.data, n.stat, err = z.Get(path)
+	n, err := call(ctx, s, func(l *link) (n node, err error) {
+		n.data, n.stat, err = l.client.Get(path)
 		return n, err
 	})
 	if err != nil {
@@ -53,8 +53,8 @@ func (s *session) get(ctx context.Context, path string) (node, error) {
 }
 
 func (s *session) children(ctx context.Context, path string) ([]string, error) {
-	children, err := call(ctx, s, func(z *zk.Conn) ([]string, error) {
-		children, _, err := z.Children(path)
+	children, err := call(ctx, s, func(l *link) ([]string, error) {
+		children, _, err := l.client.Children(path)
 		return children, err
 	})
 	return children, ignore(err, zk.ErrNoNode)
@@ -62,7 +62,7 @@ func (s *session) children(ctx context.Context, path string) ([]string, error) {
 
 // sync makes the reads that follow see what had been written through any server.
 func (s *session) sync(ctx context.Context) error {
-	_, err := call(ctx, s, func(z *zk.Conn) (string, error) { return z.Sync("/") })
+	_, err := call(ctx, s, func(l *link) (string, error) { return l.client.Sync("/") })
 	return err
 }
 
@@ -76,7 +76,7 @@ func (s *session) passLeader(ctx context.Context) error {
 func exists(path string) any { return &zk.CheckVersionRequest{Path: path, Version: -1} }
 
 func (s *session) delete(ctx context.Context, path string, version int32) error {
-	_, err := call(ctx, s, func(z *zk.Conn) (struct{}, error) { return struct{}{}, z.Delete(path, version) })
+	_, err := call(ctx, s, func(l *link) (struct{}, error) { return struct{}{}, l.client.Delete(path, version) })
 	return err
 }
 
@@ -94,7 +94,7 @@ func (s *session) multi(ctx context.Context, ops ...any) (results []zk.MultiResp
 			}()
 		}
 	}
-	results, err = callIn(ctx, s, room, func(z *zk.Conn) ([]zk.MultiResponse, error) { return z.Multi(ops...) }, abandon)
+	results, err = callIn(ctx, s, room, func(l *link) ([]zk.MultiResponse, error) { return l.client.Multi(ops...) }, abandon)
 	for i, r := range results {
 		if r.Error != nil {
 			return nil, i, explain(r.Error)

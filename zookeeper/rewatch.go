@@ -1,14 +1,13 @@
 package zookeeper
 
 import (
-	"encoding/binary"
 	"net"
 	"sync/atomic"
 	"time"
 )
 
-// The operation codes of ZooKeeper's protocol that a rewatchingConn tells apart.
-const opSetAuth, opSetWatches = 100, 101
+// maxRewatchWait keeps a connection alive if go-zookeeper has dropped a watch without saying so.
+const maxRewatchWait = time.Second
 
 // A rewatchingConn holds back replies until go-zookeeper has asked a new server for its watches.
 // That request names the last zxid seen, which go-zookeeper reads with no lock while replies
@@ -21,12 +20,10 @@ type rewatchingConn struct {
 	open    atomic.Bool // replies pass from now on
 }
 
-// Write is given one whole packet: its length, its ID and its operation code come first.
 func (c *rewatchingConn) Write(p []byte) (int, error) {
 	if c.greeted {
-		switch binary.BigEndian.Uint32(p[8:]) {
+		switch opCode(p) {
 		case opSetAuth: // nothing else is sent until this has its reply
-			return c.writeLogin(p)
 		case opSetWatches:
 			c.open.Store(true)
 		default:
@@ -37,15 +34,6 @@ func (c *rewatchingConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// writeLogin lets a failure show in the next Read. If it showed here, go-zookeeper would answer
-// the request twice, on a channel with room for one answer, and never reconnect.
-func (c *rewatchingConn) writeLogin(p []byte) (int, error) {
-	if _, err := c.Conn.Write(p); err != nil {
-		_ = c.Close()
-	}
-	return len(p), nil
-}
-
 func (c *rewatchingConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if err == nil && c.asked.Load() {
@@ -54,10 +42,9 @@ func (c *rewatchingConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// awaitRewatch does not wait if there is no watch to restore, since no request is then sent. Its
-// wait is limited because the count can include the watches of a link that has been replaced.
+// awaitRewatch does not wait if there is no watch to restore, since no request is then sent.
 func (c *rewatchingConn) awaitRewatch() {
-	for waited := 0; waited < 1000 && !c.open.Load() && c.link.unfiredWatches.Load() > 0; waited++ {
+	for end := time.Now().Add(maxRewatchWait); !c.open.Load() && c.link.unfiredWatches.Load() > 0 && time.Now().Before(end); {
 		time.Sleep(time.Millisecond)
 	}
 	c.open.Store(true)

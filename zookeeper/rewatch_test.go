@@ -2,19 +2,13 @@ package zookeeper_test
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
-	"net"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/testing/servers"
 	"github.com/anylock/anylock/internal/testing/storetest"
-	"github.com/anylock/anylock/zookeeper"
 )
 
 // testReconnectWithWatches has replies arrive while the watches are being restored. It needs the
@@ -51,38 +45,5 @@ func testReconnectWithWatches(t *testing.T, s *servers.Store) {
 	for i, granted := range waiters {
 		storetest.Must(t, a.Unlock(t.Context(), held[i]))
 		granted()
-	}
-}
-
-// A loginBreakingConn breaks once, when it is given credentials to send.
-type loginBreakingConn struct {
-	net.Conn
-	breaks *atomic.Bool
-}
-
-func (c loginBreakingConn) Write(p []byte) (int, error) {
-	const opSetAuth = 100
-	if binary.BigEndian.Uint32(p[8:]) == opSetAuth && c.breaks.Swap(false) {
-		return 0, syscall.ECONNRESET
-	}
-	return c.Conn.Write(p)
-}
-
-func testBreakDuringLogin(t *testing.T, addr string) {
-	link := storetest.Relay(t, addr)
-	var breaks atomic.Bool
-	open := storetest.Over(t, zookeeper.New(zookeeper.Config{Servers: []string{link.Addr()}, User: "a", Password: "1", Chroot: "/relogin",
-		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, address)
-			return loginBreakingConn{conn, &breaks}, err
-		}}))
-	c := open(anylock.WithDefaultTTL(40 * time.Second))
-	held := storetest.Lock(t, c, "x")
-	breaks.Store(true)
-	link.Reset()
-	storetest.Lock(t, c, "y")
-	storetest.Must(t, c.Unlock(t.Context(), held))
-	if breaks.Load() {
-		t.Error("the client did not log in again")
 	}
 }

@@ -59,7 +59,7 @@ func (s *session) current() (*link, error) {
 	}
 	var err error
 	if s.link == nil {
-		s.link, err = newLink(s.config, s.settings, &s.watches.unfired)
+		s.link, err = newLink(s.config, s.settings)
 	}
 	return s.link, err
 }
@@ -74,13 +74,13 @@ func (s *session) ttl() time.Duration {
 	return time.Duration(s.link.timeout.Load())
 }
 
-func call[T any](ctx context.Context, s *session, do func(*zk.Conn) (T, error)) (T, error) {
+func call[T any](ctx context.Context, s *session, do func(*link) (T, error)) (T, error) {
 	return callIn(ctx, s, s.ordinary, do, nil)
 }
 
 // callIn makes a request once there is a connection and room. If ctx ends first, it gives
 // abandon a channel that is closed when the request can have no more effect.
-func callIn[T any](ctx context.Context, s *session, room *semaphore.Weighted, do func(*zk.Conn) (T, error), abandon func(done <-chan struct{})) (T, error) {
+func callIn[T any](ctx context.Context, s *session, room *semaphore.Weighted, do func(*link) (T, error), abandon func(done <-chan struct{})) (T, error) {
 	var value, none T
 	l, err := s.current()
 	if err == nil {
@@ -99,7 +99,7 @@ func callIn[T any](ctx context.Context, s *session, room *semaphore.Weighted, do
 		defer room.Release(1)
 		defer close(done)
 		if err = l.logIn(); err == nil {
-			value, err = do(l.client)
+			value, err = do(l)
 		}
 	}()
 	select {

@@ -65,8 +65,8 @@ func (t *tree) rights(ctx context.Context) ([]zk.ACL, error) {
 	if t.config.User != "" {
 		own = zk.AuthACL(zk.PermAll)
 	}
-	acl, err := call(ctx, t.session, func(z *zk.Conn) ([]zk.ACL, error) {
-		acl, _, err := z.GetACL(t.top())
+	acl, err := call(ctx, t.session, func(l *link) ([]zk.ACL, error) {
+		acl, _, err := l.client.GetACL(t.top())
 		return acl, err
 	})
 	if errors.Is(err, zk.ErrNoNode) {
@@ -111,7 +111,7 @@ func (t *tree) explainDenial(err error) error {
 // makePath makes a persistent znode and those above it.
 func (t *tree) makePath(ctx context.Context, p string, acl []zk.ACL) error {
 	create := func() error {
-		_, err := call(ctx, t.session, func(z *zk.Conn) (string, error) { return z.Create(p, nil, 0, acl) })
+		_, err := call(ctx, t.session, func(l *link) (string, error) { return l.client.Create(p, nil, 0, acl) })
 		return ignore(err, zk.ErrNodeExists)
 	}
 	err := create()
@@ -137,8 +137,8 @@ func (t *tree) makeDirs(ctx context.Context, dirs []string, acl []zk.ACL, all bo
 	t.mu.Unlock()
 	t.sweeper.Within(idleTime)
 	return each(len(missing), func(i int) error {
-		_, err := call(ctx, t.session, func(z *zk.Conn) (string, error) {
-			return z.CreateContainer(missing[i], nil, zk.FlagContainer, acl)
+		_, err := call(ctx, t.session, func(l *link) (string, error) {
+			return l.client.CreateContainer(missing[i], nil, zk.FlagContainer, acl)
 		})
 		if errors.Is(err, zk.ErrNoNode) { // the root has been removed; the caller tries again
 			return t.makePath(ctx, t.root, acl)

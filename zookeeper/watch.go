@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -16,20 +15,8 @@ const maxWatched = 16
 // watches lets waits share a watch. go-zookeeper cannot cancel one, so each wait
 // that timed out would otherwise leave its own behind.
 type watches struct {
-	unfired atomic.Int32 // of all kinds
-
 	mu     sync.Mutex
 	byPath map[string]context.Context // each ends when its watch fires
-}
-
-// onFire calls fire when a watch that the server has set fires, or is lost with its session.
-func (w *watches) onFire(events <-chan zk.Event, fire func()) {
-	w.unfired.Add(1)
-	go func() {
-		<-events
-		w.unfired.Add(-1)
-		fire()
-	}()
 }
 
 // watch returns a context that ends when a znode changes, or at once if it is gone.
@@ -41,9 +28,9 @@ func (s *session) watch(ctx context.Context, path string) (context.Context, erro
 	if fired != nil {
 		return fired, nil
 	}
-	return call(ctx, s, func(z *zk.Conn) (context.Context, error) {
+	return call(ctx, s, func(l *link) (context.Context, error) {
 		// ExistsW would leave a watch for ever on a znode that is gone.
-		_, _, events, err := z.GetW(path)
+		_, _, events, err := l.client.GetW(path)
 		if err != nil {
 			return nil, err
 		}
@@ -51,7 +38,7 @@ func (s *session) watch(ctx context.Context, path string) (context.Context, erro
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.byPath[path] = fired
-		w.onFire(events, func() {
+		l.onFire(events, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			delete(w.byPath, path)
@@ -84,10 +71,10 @@ func (s *session) awaitChange(ctx context.Context, dir string, blockers []string
 
 func (s *session) awaitChildren(ctx context.Context, dir string, blockers []string) error {
 	fired := make(chan struct{})
-	children, err := call(ctx, s, func(z *zk.Conn) ([]string, error) {
-		children, _, events, err := z.ChildrenW(dir)
+	children, err := call(ctx, s, func(l *link) ([]string, error) {
+		children, _, events, err := l.client.ChildrenW(dir)
 		if err == nil {
-			s.watches.onFire(events, func() { close(fired) })
+			l.onFire(events, func() { close(fired) })
 		}
 		return children, err
 	})

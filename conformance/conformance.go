@@ -88,6 +88,8 @@ type testCase struct {
 	name    string
 	run     func(*trial)
 	sleeps  bool
+	loads   bool          // it has hundreds of callers or locks, and mostly waits
+	ownLink bool          // it slows its link down itself, so the group "latency" leaves it out
 	long    bool          // it starts before the others that run with it, so that they end together
 	alone   bool          // it takes most of a server's connections, so nothing runs beside it
 	faulty  bool          // it cuts a client off, or waits for a claim to expire

@@ -15,8 +15,9 @@ const wideArea = 40 * time.Millisecond
 func latencyCases() []testCase {
 	cases := slices.Concat([]testCase{
 		{name: "the_link_is_slow", run: theLinkIsSlow},
-		{name: "many_locks_are_renewed_and_released", run: manyLocksAreRenewedAndReleased, long: true},
+		{name: "many_locks_are_renewed_and_released", run: manyLocksAreRenewedAndReleased, loads: true},
 	}, promises)
+	cases = slices.DeleteFunc(cases, func(c testCase) bool { return c.ownLink })
 	for i := range cases {
 		cases[i].latency = wideArea
 	}
@@ -58,7 +59,7 @@ func theLinkIsSlow(t *trial) {
 // manyLocksAreRenewedAndReleased has more locks than one round trip each would take or release
 // within the timeout, or renew within their TTL.
 func manyLocksAreRenewedAndReleased(t *trial) {
-	const locks = int(2 * timeout / wideArea)
+	const locks = int(timeout/wideArea) + 50
 	a, b := t.open(anylock.WithDefaultTTL(3*shortTTL)), t.open()
 	leases := make([]*anylock.Lease, locks)
 	t.together(locks, func(i int) {

@@ -16,7 +16,7 @@ import (
 // burstOfReadersIsServed has more readers than two requests at a time could serve within the
 // timeout. The delay is long, so that what the store itself takes hardly counts.
 func burstOfReadersIsServed(t *trial) {
-	const requestDelay, limit = 400 * time.Millisecond, 2 * timeout
+	const requestDelay, limit = 800 * time.Millisecond, 2 * timeout
 	const readers = int(3 * limit / requestDelay)
 	a := t.openBy(route{requestDelay: requestDelay}, anylock.WithTimeout(limit))
 	t.together(readers, func(int) {

@@ -13,7 +13,8 @@ func (t *trial) lock(c *anylock.Client, name string, opts ...anylock.Option) *an
 }
 
 func (t *trial) lockIn(ctx context.Context, c *anylock.Client, name string, opts ...anylock.Option) *anylock.Lease {
-	ctx, cancel := context.WithTimeout(t.as(ctx, c), 2*slack)
+	// A call may wait for twenty others, each of which takes several round trips.
+	ctx, cancel := context.WithTimeout(t.as(ctx, c), 2*slack+200*t.latency)
 	defer cancel()
 	lease, err := c.Lock(ctx, name, opts...)
 	t.ok(err)

@@ -86,6 +86,18 @@ func (c *simClient) send(r *Request) {
 	}
 }
 
+// oneLossChance saves the loss for the end of a backlog, if the run has any. A call must not add
+// the two up to an outage.
+func (c *simClient) oneLossChance() float64 {
+	switch {
+	case !c.backlogs:
+		return 0.05
+	case c.backlogUntil > 0 && c.elapsed >= c.backlogUntil:
+		return 0.5
+	}
+	return 0
+}
+
 // carry takes a request over the network. It calls execute when the request arrives, if it does,
 // and answer exactly once.
 func (c *simClient) carry(execute func() Reply, answer func(delay time.Duration, reply Reply)) (arrives bool) {
@@ -99,7 +111,7 @@ func (c *simClient) carry(execute func() Reply, answer func(delay time.Duration,
 		failure, failsAfter = errReset, c.upTo(c.latency)+time.Millisecond
 	case c.inOutage(), faulty && c.chance(c.lost):
 		failure = ErrNoAnswer
-	case c.oneLoss && !c.hasLost && c.chance(0.05):
+	case c.oneLoss && !c.hasLost && c.chance(c.oneLossChance()):
 		failure, c.hasLost = ErrNoAnswer, true
 	case faulty && c.chance(c.late):
 		there = c.upTo(simTimeout / 2)

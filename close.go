@@ -21,7 +21,7 @@ import (
 // the client's own leases, it does nothing and gives [ErrDeadlock].
 func (c *Client) Shutdown(ctx context.Context) error {
 	for l := innermost(ctx); l != nil; l = l.outer {
-		if l.client == c && l.Err() == nil {
+		if l.client == c && l.delaysShutdown() {
 			return c.fail("shutdown", l.Name(), ErrDeadlock)
 		}
 	}
@@ -36,6 +36,12 @@ func (c *Client) Shutdown(ctx context.Context) error {
 	err = errors.Join(c.fail("shutdown", "", err), c.Close())
 	<-c.closed
 	return err
+}
+
+// delaysShutdown is true of a lost lease too, while a function runs under it.
+func (l *Lease) delaysShutdown() (delays bool) {
+	l.client.step(func(time.Time) { delays = l.state.HasWork() })
+	return delays || l.Err() == nil
 }
 
 // Close ends every wait and every lease's context with [ErrClosed], gives the functions under

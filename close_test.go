@@ -202,3 +202,18 @@ func TestASecondCloseDoesNotWaitForTheFirst(t *testing.T) {
 		is(t, c.Close(), nil)
 	})
 }
+
+func TestShutdownDoesNotWaitForItsOwnFunctionAfterALoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memory.New()
+		c, _ := connect(t, store)
+		is(t, anylock.Do(t.Context(), c, "x", func(ctx context.Context) error {
+			store.Lose("x")
+			<-ctx.Done()
+			grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Hour)
+			defer cancel()
+			is(t, c.Shutdown(grace), anylock.ErrDeadlock)
+			return nil
+		}), anylock.ErrLost)
+	})
+}

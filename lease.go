@@ -12,7 +12,7 @@ import (
 )
 
 // A Lease is the right to a lock, from its grant until it is unlocked or lost.
-// It renews itself. Its methods are safe for concurrent use.
+// It reunreported itself. Its methods are safe for concurrent use.
 type Lease struct {
 	client *Client
 	outer  *Lease    // the next lease outwards in the acquire's ctx, on any name
@@ -152,10 +152,10 @@ func (h *holder) End() {
 func (l *Lease) reportEnd() {
 	c := l.client
 	c.mu.Lock()
-	err, length, news := l.err, l.length, l.err != nil && !l.reported
+	err, length, unreported := l.err, l.length, l.err != nil && !l.reported
 	l.reported = l.err != nil
 	c.mu.Unlock()
-	if !news {
+	if !unreported {
 		return
 	}
 	e := Event{Kind: EventReleased, Name: l.Name(), Mode: modeOf(l.state.Limit()), Token: l.Token(), Elapsed: length}

@@ -11,7 +11,8 @@ import (
 type EventKind string
 
 // Each acquire gives EventWaiting, and then EventAcquired or EventFailed. Each
-// lease, a re-entry included, ends with EventReleased or EventLost.
+// lease, a re-entry included, ends with EventReleased or EventLost. One that Close
+// ends counts as released, even if Close then reports it as left to expire.
 const (
 	EventWaiting       EventKind = "waiting"
 	EventAcquired      EventKind = "acquired"

@@ -2,6 +2,7 @@ package anylock_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,17 +20,51 @@ func atEachPhase(t *testing.T, test func(t *testing.T, phase time.Duration)) {
 	}
 }
 
+func (l *link) beSilentFor(d time.Duration) {
+	l.silent.Store(true)
+	time.Sleep(d)
+	l.silent.Store(false)
+}
+
 func TestAnOutageOfHalfTheTTLLosesNothing(t *testing.T) {
+	// The last is beyond the promise, and shows that a slower link still has some margin.
+	for _, c := range []struct{ latency, outage time.Duration }{{0, ttl / 2}, {ttl / 12, ttl / 2}, {ttl / 5, ttl / 3}} {
+		atEachPhase(t, func(t *testing.T, phase time.Duration) {
+			link := &link{latency: c.latency}
+			client := connectBy(t, link, memory.New(), anylock.WithTimeout(ttl/4))
+			lock(t, client, "first") // sets the beat of the renewals
+			time.Sleep(phase / 3)
+			held := lock(t, client, "x")
+			time.Sleep(phase)
+			link.beSilentFor(c.outage - time.Nanosecond)
+			time.Sleep(ttl)
+			is(t, held.Err(), nil)
+		})
+	}
+}
+
+func TestAnOutageLosesNoShortLeaseAmongLongOnes(t *testing.T) {
+	const short = time.Second
 	atEachPhase(t, func(t *testing.T, phase time.Duration) {
 		c, link := connect(t, memory.New())
-		lock(t, c, "first") // sets the renewer's beat
-		time.Sleep(phase / 3)
+		for i := range 30 { // so that one of them is due at every beat
+			lock(t, c, fmt.Sprint(i))
+			time.Sleep(ttl / 120)
+		}
+		held := lock(t, c, "x", anylock.WithTTL(short))
+		time.Sleep(short + phase/7)
+		link.beSilentFor(short/2 - time.Nanosecond)
+		time.Sleep(short)
+		is(t, held.Err(), nil)
+	})
+}
+
+func TestALeaseOutlastsAPoolOfDeadConnections(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, link := connect(t, memory.New())
 		held := lock(t, c, "x")
-		time.Sleep(phase)
-		link.silent.Store(true)
-		time.Sleep(ttl/2 - time.Nanosecond)
-		link.silent.Store(false)
-		time.Sleep(ttl)
+		link.hangs.Store(10)
+		time.Sleep(2 * ttl)
 		is(t, held.Err(), nil)
 	})
 }

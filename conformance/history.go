@@ -97,12 +97,12 @@ func (h *history) verify(label string) error {
 		},
 		DescribeOperation: func(input, _ any) string { return fmt.Sprintf("%v", input) },
 	}
-	const patience = time.Minute
-	switch porcupine.CheckOperationsTimeout(model, h.steps, patience) {
+	const limit = time.Minute
+	switch porcupine.CheckOperationsTimeout(model, h.steps, limit) {
 	case porcupine.Unknown:
-		return fmt.Errorf("the checker reached no verdict on %q in %v", h.name, patience)
+		return fmt.Errorf("the checker reached no verdict on %q in %v", h.name, limit)
 	case porcupine.Illegal:
-		_, info := porcupine.CheckOperationsVerbose(model, h.steps, patience)
+		_, info := porcupine.CheckOperationsVerbose(model, h.steps, limit)
 		picture := filepath.Join(cmp.Or(os.Getenv("ANYLOCK_REPORT"), os.TempDir()), fileName("anylock "+label+" "+h.name)+".html")
 		if err := porcupine.VisualizePath(model, info, picture); err != nil {
 			picture = err.Error()

@@ -116,9 +116,9 @@ func overloadCostsOnlyTheExcess(t *trial) {
 	const (
 		serviceTime = 100 * time.Millisecond
 		interval    = serviceTime / 5
-		patience    = 2 * time.Second // of each caller
-		warmUp      = patience / 2    // by when new callers find more than that queued
-		measured    = 2 * patience
+		callLimit   = 2 * time.Second // of each caller
+		warmUp      = callLimit / 2   // by when new callers find more than that queued
+		measured    = 2 * callLimit
 	)
 	a := t.openBy(route{oneClaimPerName: true})
 	neck := newBottleneck(serviceTime)
@@ -130,7 +130,7 @@ func overloadCostsOnlyTheExcess(t *trial) {
 		t.sleep(time.Until(start.Add(due)))
 		counts := due >= warmUp
 		callers.Go(func() {
-			lease, err := a.TryLock(t.within(patience), "x", anylock.Shared())
+			lease, err := a.TryLock(t.within(callLimit), "x", anylock.Shared())
 			if err != nil {
 				t.expect(isOverload(err), "TryLock in an overload gave %v", err)
 				return

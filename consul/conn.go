@@ -24,6 +24,7 @@ type conn struct {
 	watches    *semaphore.Weighted
 	ordinary   *semaphore.Weighted // see takeTurn
 	contention contention
+	renewals   renewals
 	minTTL     atomic.Int64 // the server's, once it has said
 	noURLs     atomic.Bool  // the namespace's keys can be read only by transactions
 	sweeper    background.Task
@@ -62,10 +63,6 @@ func (c *conn) Ping(ctx context.Context) error {
 }
 
 func writing(ctx context.Context) *api.WriteOptions { return (&api.WriteOptions{}).WithContext(ctx) }
-
-func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
-	return c.pool.Renew(urgent(ctx), claims, report)
-}
 
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	return c.pool.Release(urgent(ctx), claims, report)

@@ -40,8 +40,8 @@ func New(c *anylock.Client, name string, opts ...anylock.Option) *Election {
 	return &Election{client: c, name: name, opts: slices.Clone(opts)}
 }
 
-// terms make a campaign an exclusive claim of its own. Shared in e.opts is then an error.
-func (e *Election) terms(value []byte) []anylock.Option {
+// campaignOptions make a campaign an exclusive claim of its own. Shared in e.opts is then an error.
+func (e *Election) campaignOptions(value []byte) []anylock.Option {
 	return append(slices.Clip(e.opts), anylock.Fair(), anylock.Permits(1), anylock.WithValue(value))
 }
 
@@ -53,7 +53,7 @@ func (e *Election) errLocal() error {
 // Campaign waits until it leads or ctx ends. value has at most 4 KiB. ctx bounds
 // the wait, not the term.
 func (e *Election) Campaign(ctx context.Context, value []byte) (*Term, error) {
-	lease, err := e.client.Lock(anylock.WithoutLeases(ctx), e.name, e.terms(value)...)
+	lease, err := e.client.Lock(anylock.WithoutLeases(ctx), e.name, e.campaignOptions(value)...)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (e *Election) Run(ctx context.Context, value []byte, lead func(context.Cont
 			}
 			led = lead(ctx)
 			return led
-		}, e.terms(value)...)
+		}, e.campaignOptions(value)...)
 		// The loss may show only at the release, and lead may have lost some other lock.
 		lost := lease != nil && (errors.Is(lease.Err(), anylock.ErrLost) || errors.Is(err, anylock.ErrLost) && !errors.Is(led, anylock.ErrLost))
 		if !lost {

@@ -113,7 +113,7 @@ func (r *runner) run(ctx context.Context, s *store, name string, argv []string, 
 			warn("mem:// excludes no other process")
 		}
 		locked := func(ctx context.Context) error {
-			lease, err := c.Lock(ctx, name, append(r.terms(permits), r.patience(giveUp))...)
+			lease, err := c.Lock(ctx, name, append(r.lockOptions(permits), r.waitOption(giveUp))...)
 			if err != nil {
 				return err
 			}
@@ -145,7 +145,7 @@ func cannotRun(err error) error {
 	return exit{code: 126, err: err}
 }
 
-func (r *runner) terms(permits bool) (opts []anylock.Option) {
+func (r *runner) lockOptions(permits bool) (opts []anylock.Option) {
 	if r.shared {
 		opts = append(opts, anylock.Shared())
 	}
@@ -161,7 +161,7 @@ func (r *runner) terms(permits bool) (opts []anylock.Option) {
 	return opts
 }
 
-func (r *runner) patience(giveUp time.Time) anylock.Option {
+func (r *runner) waitOption(giveUp time.Time) anylock.Option {
 	if !r.nonblock && !r.wait.set {
 		return nil
 	}
@@ -172,7 +172,7 @@ func (r *runner) once(ctx context.Context, c *anylock.Client, key string, giveUp
 	// The extra hour is for hosts that are late.
 	_, _, err := c.Once(ctx, key, r.oncePer.Duration+time.Hour, func(ctx context.Context) ([]byte, error) {
 		return nil, locked(ctx)
-	}, r.patience(giveUp))
+	}, r.waitOption(giveUp))
 	if errors.Is(err, anylock.ErrUnrecorded) {
 		warn("another host may run the command again: %v", err)
 		return nil

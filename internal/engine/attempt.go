@@ -8,9 +8,9 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-// hurry is how long TryLock and calls with a fallback wait for a store that is known to be
+// downWait is how long TryLock and calls with a fallback wait for a store that is known to be
 // down. They still ask, so that they notice when it is back.
-const hurry = 50 * time.Millisecond
+const downWait = 50 * time.Millisecond
 
 // contendedPause is the pause of a call that has no claim to wait with, because a local lease is
 // in its way or the store would not queue it. It is given as a number of failures for Backoff.
@@ -19,7 +19,7 @@ const contendedPause = 4
 // AttemptLimit returns how long a call with these options waits for one answer of the store's.
 func (e *Engine) AttemptLimit(now time.Time, o *Options) time.Duration {
 	if (o.Try || o.Fallback) && e.config.Down(now) {
-		return min(hurry, e.config.Timeout)
+		return min(downWait, e.config.Timeout)
 	}
 	return e.config.Timeout
 }
@@ -42,13 +42,13 @@ func (e *Engine) attempt(now time.Time, k *Call) {
 	if k.claim != nil {
 		e.ask(now, k, Check)
 	} else {
-		e.clearWay(now, k)
+		e.claimWhenClear(now, k)
 	}
 }
 
-// clearWay makes a claim for k once the client's earlier claims on the name have been removed,
+// claimWhenClear makes a claim for k once the client's earlier claims on the name have been removed,
 // so that the call does not find its own client in its way.
-func (e *Engine) clearWay(now time.Time, k *Call) {
+func (e *Engine) claimWhenClear(now time.Time, k *Call) {
 	switch unremoved := e.Unremoved(); {
 	case k.lock.holders.barredLocally(k.Limit):
 		e.onLocked(now, k)

@@ -211,5 +211,5 @@ func (e *Engine) requeue(now time.Time, cl *claim) {
 	if k.state != callAsking {
 		e.beginAttempt(now, k)
 	}
-	e.clearWay(now, k)
+	e.claimWhenClear(now, k)
 }

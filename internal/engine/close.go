@@ -78,6 +78,9 @@ func (e *Engine) EndWork(now time.Time, l *Lease) error {
 	return l.hold.lost
 }
 
+// HasWork says whether a function that began under the lease's hold has yet to return.
+func (l *Lease) HasWork() bool { return l.hold.running > 0 }
+
 // Running returns the number of functions between BeginWork and EndWork.
 func (e *Engine) Running() int { return e.running }
 

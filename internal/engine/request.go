@@ -28,8 +28,8 @@ type Request struct {
 	Kind  Kind
 	Claim backend.Claim
 	Wait  func(context.Context) (seq int64, err error)
-	// Patience is how long the answer to a Renew can be of use.
-	Patience time.Duration
+	// AnswerWithin is how long the answer to a Renew can be of use.
+	AnswerWithin time.Duration
 
 	claim *claim
 }
@@ -108,7 +108,7 @@ func InOutage(err error) error {
 // Backlogged is Blame for a caller that gives up of its own accord. It returns nil unless the
 // client's backlog is at fault. A short wait in the client is only batching.
 func Backlogged(r *lane.Ticket, since, now time.Time) error {
-	if err := Blame(r, since, now); now.Sub(since) >= hurry && errors.Is(err, ErrOverloaded) {
+	if err := Blame(r, since, now); now.Sub(since) >= downWait && errors.Is(err, ErrOverloaded) {
 		return err
 	}
 	return nil

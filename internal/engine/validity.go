@@ -6,21 +6,23 @@ import (
 	"time"
 )
 
-// A claim is renewed by a quarter of its TTL. A renewal that fails is repeated within a twentieth.
-// One that is unanswered is repeated only after another quarter, so that a store which slows down
-// gets no more requests for it. From 14 twentieths on it is repeated all the same, since it may be
-// lost. The claim is given up after 17, so that a timer which is a little late still tells the
-// holder by 18. An outage of half the TTL that starts at the worst moment thus ends with a
-// twentieth to spare.
+// A claim's TTL has twenty steps, which count from the last request that the store confirmed. The
+// worst outage of half the TTL lasts from step 5 to 15. A renewal then leaves by step 16, which
+// leaves nearly a tenth of the TTL for its round trip.
 const (
-	stepsPerTTL  = 20
+	stepsPerTTL = 20
+	// stepsToRenew is when a claim is renewed. A renewal that fails is repeated within a step. One
+	// that is unanswered is repeated only after as many steps again, so that a store which slows
+	// down gets no more requests for it.
 	stepsToRenew = 5
-	stepsToHurry = 14
+	// From stepsToDanger on, an unanswered renewal is taken for lost, and repeated at each step.
+	stepsToDanger = 12
+	// stepsValid leaves the rest of the TTL for clock drift, and for the holder to stop.
+	stepsValid = 18
 )
 
-// validUntil is when the claim must be taken for lost. The last tenth of the TTL is for clock
-// drift, and gives the holder time to stop.
-func (cl *claim) validUntil() time.Time { return cl.from.Add(cl.applied - cl.applied/10) }
+// validUntil is when the claim must be taken for lost.
+func (cl *claim) validUntil() time.Time { return cl.from.Add(cl.applied * stepsValid / stepsPerTTL) }
 
 func (cl *claim) step() time.Duration { return cl.applied / stepsPerTTL }
 
@@ -49,16 +51,18 @@ func (e *Engine) stopRenewing(cl *claim) {
 }
 
 func (e *Engine) onRenewalDue(now time.Time, cl *claim) {
-	next := now.Add(cl.step())
-	if next.After(cl.validUntil()) {
+	// Giving up a little early lets a timer that is a little late still tell the holder in time.
+	giveUp := cl.validUntil().Add(-cl.step() / 4)
+	if !now.Before(giveUp) {
 		e.lapse(now, cl)
 		return
 	}
-	e.setTimer(&cl.timer, e.onBeat(cl, next))
-	retry := cl.renewal != nil
-	if retry && cl.awaitsRenewal(now) {
+	e.setTimer(&cl.timer, earlier(e.onBeat(cl, now.Add(cl.step())), giveUp))
+	last := cl.renewal
+	if last != nil && cl.awaitsRenewal(now) {
 		return
 	}
+	retry := last != nil && last.Due.Equal(cl.validUntil()) // Nothing has been confirmed since.
 	if cl.hold != nil {
 		cl.Holds = len(cl.hold.leases)
 	}
@@ -66,15 +70,15 @@ func (e *Engine) onRenewalDue(now time.Time, cl *claim) {
 	// The claims nearest their end go first, so that a store which cannot keep up starves none of
 	// them. Retries go last, so that a part of the store which is down starves no other.
 	cl.renewal.Due, cl.renewal.Background, cl.renewal.MaxDelay = cl.validUntil(), retry, cl.step()
-	// A repeat gets as long as a first try, since an earlier one may yet extend the claim.
-	cl.renewal.Patience = cl.validUntil().Sub(cl.from) - stepsToRenew*cl.step()
+	// The claim's present end is no limit, since an earlier renewal may yet move it.
+	cl.renewal.AnswerWithin = (stepsValid - stepsToRenew) * cl.step()
 }
 
 // awaitsRenewal says whether it is too early to repeat the claim's last renewal.
 func (cl *claim) awaitsRenewal(now time.Time) bool {
 	r := cl.renewal
 	return r.Queued() ||
-		r.InFlight() && now.Sub(r.SentAt()) < stepsToRenew*cl.step() && now.Sub(cl.from) < stepsToHurry*cl.step()
+		r.InFlight() && now.Sub(r.SentAt()) < stepsToRenew*cl.step() && now.Sub(cl.from) < stepsToDanger*cl.step()
 }
 
 func (e *Engine) onRenewReply(now time.Time, r *Request, reply Reply) {
@@ -93,9 +97,11 @@ func (e *Engine) onRenewReply(now time.Time, r *Request, reply Reply) {
 	case from.After(cl.from):
 		cl.from = from
 		e.scheduleRenewal(now, cl)
-		// A repeat that is on its way serves as the next renewal.
-		if cl.renewal != nil && (cl.renewal.Withdraw() || !cl.renewal.InFlight()) {
-			cl.renewal = nil
+		if repeat := cl.renewal; repeat != nil {
+			repeat.Withdraw()
+			if !repeat.InFlight() { // One that is on its way serves as the next renewal.
+				cl.renewal = nil
+			}
 		}
 	}
 }

@@ -125,7 +125,7 @@ func (t *Transport) limit(batch []*engine.Request) time.Duration {
 	}
 	var longest time.Duration
 	for _, r := range batch {
-		longest = max(longest, r.Patience)
+		longest = max(longest, r.AnswerWithin)
 	}
 	return min(t.config.Timeout, longest)
 }

@@ -135,7 +135,7 @@ func (l *Lane[T]) readyLocked(now time.Time) bool {
 		return false
 	}
 	full := len(q.entries) >= l.config.Size || len(q.heldBack) > 0
-	at, ok := l.flow.nextDeparture(full, q.entries[0].ticket.MaxDelay)
+	at, ok := l.flow.nextDeparture(full, q.maxDelay)
 	if !ok || !at.After(now) {
 		return ok
 	}

@@ -35,11 +35,17 @@ type queue[T Item] struct {
 	heldBack  map[string][]entry[T]
 	serial    uint64
 	compacted int // the length after the last compaction
+	// maxDelay is the least MaxDelay since the queue was last empty. The most pressing request need
+	// not be first, as it may be a retry.
+	maxDelay time.Duration
 }
 
 func (q *queue[T]) add(item T, now time.Time) {
 	if len(q.entries) >= max(2*q.compacted, compactFrom) {
 		q.compact()
+	}
+	if d := item.ticket().MaxDelay; len(q.entries) == 0 || d > 0 && (q.maxDelay == 0 || d < q.maxDelay) {
+		q.maxDelay = d
 	}
 	q.serial++
 	q.push(entry[T]{item: item, ticket: item.ticket(), queued: now, serial: q.serial})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock"
@@ -214,11 +215,17 @@ func reentrancy(t *trial) {
 	tapped, b := t.openBy(route{}), t.open()
 	a := tapped.Client
 	outer := t.lock(a, "x")
-	calls := tapped.tap.calls.Load()
+	var asked atomic.Bool
+	tapped.tap.obstruct(func(_ context.Context, m method, send func() error) error {
+		if m != methodRenew { // On ZooKeeper a client's first claim is due for one at once.
+			asked.Store(true)
+		}
+		return send()
+	})
 	inner := t.lockIn(outer.Context(), a, "x")
 	innermost := t.lockIn(inner.Context(), a, "x", anylock.Shared())
 	t.expect(inner != outer && inner.Token() == outer.Token(), "a re-entry is not a new lease with the same token")
-	t.expect(tapped.tap.calls.Load() == calls, "a re-entry went to the store")
+	t.expect(!asked.Load(), "a re-entry went to the store")
 
 	refused := func(ctx context.Context, c *anylock.Client, name string, want error, opts ...anylock.Option) {
 		_, err := c.TryLock(ctx, name, opts...)

@@ -9,7 +9,10 @@ const (
 	// atOnce is the most cases that run together. On a slow server each client opens more
 	// connections, and a database allows only 100 or so.
 	atOnce = 8
-	// loadsAtOnce is lower, since one such case can keep half of a core busy.
+	// sleepersAtOnce keeps a suite's renewals within its share of a small machine that runs several
+	// suites. A lease with shortTTL is rightly lost if they fall behind by a second.
+	sleepersAtOnce = 4
+	// loadsAtOnce is lower still, since one such case can keep half of a core busy.
 	loadsAtOnce = 3
 )
 
@@ -30,7 +33,7 @@ func each(cases []testCase, run func(testCase)) {
 			busy = append(busy, c)
 		}
 	}
-	runTogether(sleeping, atOnce, run)
+	runTogether(sleeping, sleepersAtOnce, run)
 	runTogether(loading, loadsAtOnce, run)
 	runTogether(slow, atOnce, run)
 	for _, c := range busy {

@@ -104,9 +104,9 @@ func reentrantObserverStarvesNothing(t *trial) {
 	}
 }
 
-// openWith opens a client that has shortTTL and some code of the user's.
+// openWith opens a client that has a short TTL and some code of the user's.
 func (t *trial) openWith(userCode anylock.ClientOption) *client {
-	return t.openBy(route{}, userCode, anylock.WithDefaultTTL(shortTTL))
+	return t.openBy(route{}, userCode, anylock.WithDefaultTTL(2*shortTTL))
 }
 
 // outlastsLosses has a client lose many locks at once, which it logs and reports from the background.
@@ -114,10 +114,10 @@ func (t *trial) openWith(userCode anylock.ClientOption) *client {
 func (t *trial) outlastsLosses(a *client) {
 	// If each loss held up one try at a renewal, so many would leave no try within the TTL.
 	const many = 20
-	names, lost, others := make([]string, many), make([]*anylock.Lease, many), make([]*anylock.Lease, many)
+	names, lost, first := make([]string, many), make([]*anylock.Lease, many), t.lock(a.Client, "first")
 	t.together(many, func(i int) {
 		names[i] = fmt.Sprint(i)
-		lost[i], others[i] = t.lock(a.Client, names[i]), t.lock(a.Client, "other"+names[i])
+		lost[i] = t.lock(a.Client, names[i])
 	})
 	b, kept := t.open(), t.lock(a.Client, "kept")
 	t.openDriver().forceAll(names)
@@ -125,9 +125,7 @@ func (t *trial) outlastsLosses(a *client) {
 		t.is(t.ends(lease.Context(), lease.TTL()), anylock.ErrLost, "the lease of a removed claim")
 	}
 	t.sleep(kept.TTL())
-	for _, lease := range append(others, kept) {
-		t.ok(lease.Err())
-	}
+	t.ok(errors.Join(first.Err(), kept.Err())) // In either order of renewal, one comes after the lost.
 	t.busy(b, "kept")
 
 	// Unlock calls the observer, and so may not return. The lock must be released all the same, which

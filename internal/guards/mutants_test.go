@@ -58,7 +58,8 @@ var mutants = []mutant{
 	{"a hand-off ignores the TTL", engine + "handoff.go", " && k.TTL == cl.TTL", "", "invariant 9"},
 	{"a hand-off ignores the value", engine + "handoff.go", "bytes.Equal(k.Value, cl.Value)", "bytes.Equal(nil, nil)", "invariant 9"},
 	{"Close releases the lock of running work", engine + "close.go", "h.running > 0", "h.running < 0", "invariant 10"},
-	{"a removed claim's holder is not told", engine + "validity.go", "\te.lose(now, cl.hold, ErrRemoved)\n", "", "invariant 10"},
+	{"a removed claim's holder is not told", engine + "validity.go",
+		"e.lose(now, cl.hold, ErrRemoved)", "e.invalidate(cl.hold, ErrRemoved)", "invariant 10"},
 
 	{"validity counts from a renewal's answer", engine + "validity.go", "from = r.SentAt()", "from = now", "exclusion"},
 	{"Unlock does not look at the clock", engine + "hold.go", "\te.checkHold(now, h)\n\tl.unlocked", "\tl.unlocked", "exclusion"},

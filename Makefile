@@ -53,8 +53,10 @@ mutants:
 	go test ./internal/engine -count=1 -race=false -run TestSimulation -grants 500000
 	go test ./internal/guards -count=1 -race=false -timeout=1h -run TestMutants -mutate
 
+# One store runs at a time, because each needs about two cores. With a quarter of that, etcd takes
+# minutes to restart, a MySQL replica falls behind, and Redis Cluster cannot renew 100,000 locks.
 soak:
-	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows|dead_holder)' $(DRIVERS)
+	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -p 1 -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows|dead_holder)' $(DRIVERS)
 
 # The installed etcd and Consul are years old, so this builds the newest that it can.
 newest:

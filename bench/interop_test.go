@@ -23,7 +23,7 @@ func TestExcludesRedisLibraries(t *testing.T) {
 			s := servers.Need(t, test.kind, servers.Options{})
 			var later cleanups
 			defer later.run()
-			peer, err := test.peer.connect(t.Context(), s, s.Addrs(), &later)
+			peer, err := test.peer.connect(t.Context(), nil, s.Addrs(), &later)
 			storetest.Must(t, err)
 			storetest.Excludes(t, storetest.Open(t, s.URL()), func() (func() error, error) {
 				l, _ := peer("anylock:x")
@@ -57,6 +57,6 @@ func TestARoundNoticesTwoHolders(t *testing.T) {
 			return func(context.Context) (func() error, error) { return func() error { return nil }, nil }, nil
 		}, nil
 	}
-	_, err := workloads[3].round(t.Context(), 200*time.Millisecond, noLock, nothing)
+	_, err := busy.round(t.Context(), 200*time.Millisecond, noLock, nothing)
 	storetest.Is(t, err, errOverlap)
 }

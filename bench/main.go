@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -39,12 +40,12 @@ func main() {
 func run(ctx context.Context) error {
 	var s settings
 	flag.StringVar(&s.stores, "stores", "", "only these stores, such as redis,etcd")
-	flag.StringVar(&s.workloads, "workloads", "", "only these workloads, or with -scale these cases")
+	flag.StringVar(&s.workloads, "workloads", "", "only these workloads or groups of them (loopback, network, growth), or with -scale these cases")
 	flag.StringVar(&s.contenders, "contenders", "", "only these libraries")
 	flag.IntVar(&s.rounds, "rounds", 5, "rounds for each library; the median counts")
 	flag.DurationVar(&s.length, "time", time.Second, "the length of a round")
 	scale := flag.Bool("scale", false, "run the scale cases in place of the workloads")
-	chart := flag.String("chart", "", "write the ratios to this SVG file")
+	docs := flag.String("docs", "", "write the chart and the tables to this folder")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	flag.Parse()
 	if *profile != "" {
@@ -63,18 +64,19 @@ func run(ctx context.Context) error {
 
 	fmt.Println(tableHead)
 	var all []row
+	var failures error
 	for _, st := range stores {
 		if !chosen(s.stores, st.name) {
 			continue
 		}
 		rows, err := st.measure(ctx, s)
 		if err != nil {
-			return fmt.Errorf("%s: %w", st.name, err)
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", st.name, err))
 		}
 		all = append(all, rows...)
 	}
-	if *chart != "" {
-		return os.WriteFile(*chart, drawChart(all), 0o644)
+	if *docs == "" || failures != nil {
+		return failures
 	}
-	return nil
+	return writeReport(*docs, all)
 }

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
-	"database/sql"
 	"errors"
 	"io"
 	"log"
@@ -22,13 +20,13 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"go.uber.org/zap"
-
-	"github.com/anylock/anylock/internal/testing/servers"
 )
 
 const (
 	ttl   = 15 * time.Second
 	retry = 10 * time.Millisecond
+	// redisConnections is the size of a peer's pool, which grows only as far as its callers need.
+	redisConnections = 500
 )
 
 func closing(c io.Closer) func() { return func() { _ = c.Close() } }
@@ -36,7 +34,7 @@ func closing(c io.Closer) func() { return func() { _ = c.Close() } }
 func newRedsync(addrs []string, later *cleanups) *redsync.Redsync {
 	var pools []redsyncredis.Pool
 	for _, addr := range addrs {
-		c := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 64})
+		c := redis.NewClient(&redis.Options{Addr: addr, PoolSize: redisConnections})
 		later.add(closing(c))
 		pools = append(pools, goredis.NewPool(c))
 	}
@@ -44,16 +42,16 @@ func newRedsync(addrs []string, later *cleanups) *redsync.Redsync {
 }
 
 var (
-	// It pauses for 50 to 250 ms between tries by default, which the targets are set against.
-	redsyncPeer      = redsyncWith("redsync")
-	eagerRedsyncPeer = redsyncWith("redsync, retry every 10 ms", redsync.WithRetryDelay(retry))
+	// It pauses for 50 to 250 ms between tries by default.
+	redsyncPeer      = redsyncWith("redsync", baseline)
+	eagerRedsyncPeer = redsyncWith("redsync, retry every 10 ms", aside, redsync.WithRetryDelay(retry))
 )
 
-func redsyncWith(name string, opts ...redsync.Option) contender {
-	return contender{name: name, aside: len(opts) > 0, connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
-		r := newRedsync(addrs, later)
+func redsyncWith(name string, r role, opts ...redsync.Option) contender {
+	return contender{name: name, role: r, connect: func(_ context.Context, _ *site, addrs []string, later *cleanups) (client, error) {
+		locker := newRedsync(addrs, later)
 		return func(name string) (lock, error) {
-			m := r.NewMutex(name, append(opts, redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt32))...)
+			m := locker.NewMutex(name, append(opts, redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt32))...)
 			return func(ctx context.Context) (func() error, error) {
 				return func() error {
 					// On several servers it reports those that it had not won, too.
@@ -67,8 +65,8 @@ func redsyncWith(name string, opts ...redsync.Option) contender {
 	}}
 }
 
-var redislockPeer = contender{name: "bsm/redislock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
-	c := redis.NewClient(&redis.Options{Addr: addrs[0], PoolSize: 64})
+var redislockPeer = contender{name: "bsm/redislock", role: baseline, connect: func(_ context.Context, _ *site, addrs []string, later *cleanups) (client, error) {
+	c := redis.NewClient(&redis.Options{Addr: addrs[0], PoolSize: redisConnections})
 	later.add(closing(c))
 	locker, options := redislock.New(c), &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
 	return func(name string) (lock, error) {
@@ -79,7 +77,7 @@ var redislockPeer = contender{name: "bsm/redislock", connect: func(_ context.Con
 	}, nil
 }}
 
-var rueidisPeer = contender{name: "rueidislock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+var rueidisPeer = contender{name: "rueidislock", role: baseline, connect: func(_ context.Context, _ *site, addrs []string, later *cleanups) (client, error) {
 	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
 		ClientOption: rueidis.ClientOption{InitAddress: addrs, ForceSingleClient: true},
 		KeyMajority:  1, KeyValidity: ttl, NoLoopTracking: true,
@@ -100,7 +98,7 @@ var rueidisPeer = contender{name: "rueidislock", connect: func(_ context.Context
 }}
 
 // Each goroutine has a session, since two mutexes on one do not exclude each other.
-var etcdPeer = contender{name: "concurrency.Mutex", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+var etcdPeer = contender{name: "concurrency.Mutex", role: baseline, connect: func(_ context.Context, _ *site, addrs []string, later *cleanups) (client, error) {
 	c, err := clientv3.New(clientv3.Config{Endpoints: addrs, Logger: zap.NewNop()})
 	if err != nil {
 		return nil, err
@@ -119,7 +117,7 @@ var etcdPeer = contender{name: "concurrency.Mutex", connect: func(_ context.Cont
 	}, nil
 }}
 
-var zkPeer = contender{name: "zk.Lock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+var zkPeer = contender{name: "zk.Lock", role: baseline, connect: func(_ context.Context, _ *site, addrs []string, later *cleanups) (client, error) {
 	c, _, err := zk.Connect(addrs, ttl, zk.WithLogger(log.New(io.Discard, "", 0)))
 	if err != nil {
 		return nil, err
@@ -132,9 +130,10 @@ var zkPeer = contender{name: "zk.Lock", connect: func(_ context.Context, _ *serv
 }}
 
 // Each goroutine keeps a session, which saves api.Lock from making one for each pair.
-var consulPeer = contender{name: "api.Lock", connect: func(_ context.Context, _ *servers.Store, addrs []string, later *cleanups) (client, error) {
+var consulPeer = contender{name: "api.Lock", role: baseline, connect: func(_ context.Context, _ *site, addrs []string, later *cleanups) (client, error) {
 	config := api.DefaultConfig()
-	config.Address, config.Transport.MaxIdleConnsPerHost = addrs[0], 128
+	config.Address, config.Transport.MaxIdleConnsPerHost, config.Transport.MaxIdleConns = addrs[0], 190, 190
+	config.Transport.MaxConnsPerHost = 190 // an agent allows 200
 	later.add(config.Transport.CloseIdleConnections)
 	c, err := api.NewClient(config)
 	if err != nil {
@@ -152,61 +151,4 @@ var consulPeer = contender{name: "api.Lock", connect: func(_ context.Context, _ 
 			return l.Unlock, errors.Join(err, ctx.Err())
 		}, err
 	}, nil
-}}
-
-func openSQL(s *servers.Store, addr string, later *cleanups) (*sql.DB, error) {
-	db, err := sql.Open("mysql", s.User+"@tcp("+addr+")/anylock?interpolateParams=true")
-	if err == nil {
-		db.SetMaxIdleConns(64)
-		later.add(closing(db))
-	}
-	return db, err
-}
-
-var tablePeer = contender{name: "a lock table", connect: func(ctx context.Context, s *servers.Store, addrs []string, later *cleanups) (client, error) {
-	db, err := openSQL(s, addrs[0], later)
-	if err != nil {
-		return nil, err
-	}
-	_, err = db.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS locks (name VARBINARY(64) PRIMARY KEY, owner VARBINARY(32), expires DATETIME(6))")
-	return func(name string) (lock, error) {
-		owner := rand.Text()
-		// Inserts that wait for one deleted row can deadlock, and either side may lose.
-		untilChanged := func(ctx context.Context, statement string) error {
-			for ; ctx.Err() == nil; time.Sleep(retry) {
-				if result, err := db.ExecContext(ctx, statement, name, owner); err == nil {
-					if n, _ := result.RowsAffected(); n == 1 {
-						return nil
-					}
-				}
-			}
-			return ctx.Err()
-		}
-		return func(ctx context.Context) (func() error, error) {
-			return func() error { return untilChanged(ctx, "DELETE FROM locks WHERE name = ? AND owner = ?") },
-				untilChanged(ctx, "INSERT IGNORE INTO locks VALUES (?, ?, UTC_TIMESTAMP(6) + INTERVAL 15 SECOND)")
-		}, nil
-	}, err
-}}
-
-// It has no TTL, token or durability.
-var getLockPeer = contender{name: "GET_LOCK", aside: true, connect: func(ctx context.Context, s *servers.Store, addrs []string, later *cleanups) (client, error) {
-	db, err := openSQL(s, addrs[0], later)
-	return func(name string) (lock, error) {
-		conn, err := db.Conn(ctx)
-		if err != nil {
-			return nil, err
-		}
-		later.add(closing(conn))
-		ask := func(ctx context.Context, query string) error {
-			var ok bool
-			if err := conn.QueryRowContext(ctx, query, name).Scan(&ok); err != nil || ok {
-				return err
-			}
-			return errors.New(query + " failed")
-		}
-		return func(ctx context.Context) (func() error, error) {
-			return func() error { return ask(ctx, "SELECT RELEASE_LOCK(?)") }, ask(ctx, "SELECT GET_LOCK(?, 60)")
-		}, nil
-	}, err
 }}

@@ -16,19 +16,19 @@ import (
 	"github.com/anylock/anylock/raft"
 )
 
-// startRaft returns a client on each of three nodes in this process. The first node
+// startRaft returns three nodes in this process, and a client on each. The first node
 // is a follower, whose calls take the longer way.
-func startRaft(ctx context.Context, later *cleanups) (clients []*anylock.Client, err error) {
+func startRaft(ctx context.Context, later *cleanups) (nodes []*raft.Node, clients []*anylock.Client, err error) {
 	dir, err := os.MkdirTemp("", "anylock-raft-")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	later.add(func() { _ = os.RemoveAll(dir) })
 	var peers []string
 	for range 3 {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		peers = append(peers, l.Addr().String())
 		_ = l.Close()
@@ -36,33 +36,34 @@ func startRaft(ctx context.Context, later *cleanups) (clients []*anylock.Client,
 	for i, address := range peers {
 		node, err := raft.Start(raft.Config{Address: address, Peers: peers, Dir: filepath.Join(dir, strconv.Itoa(i))})
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		later.add(closing(node))
 		c, err := anylock.New(node)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		later.add(closing(c))
-		clients = append(clients, c)
+		nodes, clients = append(nodes, node), append(clients, c)
 	}
 	for _, c := range clients {
 		if err := anylock.Do(ctx, c, "ready", idle); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	members, err := raft.Members(ctx, "raft://"+peers[0])
 	for _, m := range members {
 		if m.Leader && m.Address == peers[0] {
+			nodes[0], nodes[1] = nodes[1], nodes[0]
 			clients[0], clients[1] = clients[1], clients[0]
 		}
 	}
-	return clients, err
+	return nodes, clients, err
 }
 
 func raftCrowd(ctx context.Context, _ *servers.Store, later *cleanups) (string, error) {
 	const n = 32_768
-	clients, err := startRaft(ctx, later)
+	_, clients, err := startRaft(ctx, later)
 	if err != nil {
 		return "", err
 	}
@@ -83,7 +84,7 @@ func raftCrowd(ctx context.Context, _ *servers.Store, later *cleanups) (string, 
 }
 
 func raftHeld(ctx context.Context, _ *servers.Store, later *cleanups) (string, error) {
-	clients, err := startRaft(ctx, later)
+	_, clients, err := startRaft(ctx, later)
 	if err != nil {
 		return "", err
 	}
@@ -92,7 +93,7 @@ func raftHeld(ctx context.Context, _ *servers.Store, later *cleanups) (string, e
 }
 
 func raftSpread(ctx context.Context, _ *servers.Store, later *cleanups) (string, error) {
-	clients, err := startRaft(ctx, later)
+	_, clients, err := startRaft(ctx, later)
 	if err != nil {
 		return "", err
 	}
@@ -101,7 +102,7 @@ func raftSpread(ctx context.Context, _ *servers.Store, later *cleanups) (string,
 		return "", err
 	}
 	later.add(etcd.Close)
-	rates, err := interleave(ctx, workloads[1], func(*cleanups) (client, error) { return locksOf(clients[0]), nil }, etcdPeer.at(ctx, etcd, etcd.Addrs()))
+	rates, err := interleave(ctx, spreadOut, func(*cleanups) (client, error) { return locksOf(clients[0]), nil }, etcdPeer.at(ctx, nil, etcd.Addrs()))
 	if err != nil {
 		return "", err
 	}

@@ -8,14 +8,15 @@ import (
 	"time"
 )
 
-const tableHead = "| Store | Workload | Library | Pairs/s | Median wait | p99 | Longest | Served | Writes/pair | Ratio | Target |\n" +
-	"|---|---|---|--:|--:|--:|--:|--:|--:|--:|---|"
+const tableHead = "| Store | Workload | Entry | Pairs/s | Ratio | Median wait | p99 | Longest | Served | Also |\n" +
+	"|---|---|---|--:|--:|--:|--:|--:|--:|---|"
 
+// A row is an entry's result in a contest.
 type row struct {
+	entry
 	outcome
-	workload                workload
-	store, library          string
-	requests, ratio, target float64
+	store, group, contest string
+	writesPerPair, ratio  float64
 }
 
 // rounded keeps three significant digits.
@@ -26,17 +27,33 @@ func rounded(x float64) string {
 
 func millis(d time.Duration) string { return rounded(d.Seconds()*1000) + " ms" }
 
+// roundTrips is the median wait, in round trips of the entry's link.
+func (r row) roundTrips() float64 { return float64(r.median) / float64(r.latency) }
+
 func (r row) String() string {
-	var target string
-	if r.target > 0 {
-		starved := r.served < r.workload.clients*r.workload.each || r.workload.name == "relay" && r.longest >= 100*time.Millisecond
-		if target = rounded(r.target); r.ratio < r.target || starved {
-			target += ", **missed**"
-		}
+	var rate, ratio, also string
+	waits := " |  |  | "
+	if r.bytes == 0 {
+		rate = rounded(r.rate)
 	}
-	return fmt.Sprintf("| %s | %s | %s | %s | %s | %s | %s | %d/%d | %s | %s | %s |", r.store, r.workload.name, r.library, rounded(r.rate),
-		millis(r.median), millis(r.p99), millis(r.longest), r.served, r.workload.clients*r.workload.each, rounded(r.requests), rounded(r.ratio), target)
+	if r.ratio > 0 {
+		ratio = rounded(r.ratio)
+	}
+	if r.goroutines > 0 {
+		waits = fmt.Sprintf("%s | %s | %s | %d/%d", millis(r.median), millis(r.p99), millis(r.longest), r.served, r.goroutines)
+	}
+	switch {
+	case r.writesPerPair > 0:
+		also = rounded(r.writesPerPair) + " writes a pair"
+	case r.bytes > 0:
+		also = rounded(float64(r.bytes)/1000) + " kB read"
+	case r.latency > 0 && r.goroutines == 1:
+		also = fmt.Sprintf("%.1f round trips", r.roundTrips())
+	}
+	return fmt.Sprintf("| %s | %s | %s | %s | %s | %s | %s |", r.store, r.contest, r.name, rate, ratio, waits, also)
 }
+
+func writeReport(string, []row) error { return nil }
 
 // drawChart shows anylock's ratios as bars from 1, on a logarithmic scale.
 func drawChart(rows []row) []byte {
@@ -44,7 +61,7 @@ func drawChart(rows []row) []byte {
 	var bars bytes.Buffer
 	y, store := 50, ""
 	for _, r := range rows {
-		if r.library != "anylock" {
+		if r.name != "anylock" {
 			continue
 		}
 		if r.store != store {
@@ -56,7 +73,7 @@ func drawChart(rows []row) []byte {
 			colour = "#b9251c"
 		}
 		fmt.Fprintf(&bars, `<text x="105" y="%d">%s</text><rect x="%.1f" y="%d" width="%.1f" height="13" fill="%s"/><text x="%.1f" y="%[1]d">%[8]s×</text>`+"\n",
-			y+11, r.workload.name, min(one, end), y, math.Abs(end-one), colour, max(one, end)+5, rounded(r.ratio))
+			y+11, r.contest, min(one, end), y, math.Abs(end-one), colour, max(one, end)+5, rounded(r.ratio))
 		y += step
 	}
 	var svg bytes.Buffer

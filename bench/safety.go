@@ -19,7 +19,7 @@ func costOf(param string, kind servers.Kind, options servers.Options) func(conte
 		later.add(s.Close)
 		plain := strings.Replace(s.URL()+"?ttl=2", "?ttl", "&ttl", strings.Count(s.URL(), "?"))
 		var figures []string
-		for _, w := range workloads[:2] {
+		for _, w := range []workload{solo, spreadOut} {
 			with := func(url string) func(*cleanups) (client, error) {
 				return func(later *cleanups) (client, error) {
 					c, err := open(ctx, url, later)

@@ -24,6 +24,9 @@ type scaleCase struct {
 
 func scaleCases() (cases []scaleCase) {
 	for _, st := range stores {
+		if st.embed != nil {
+			continue
+		}
 		n := 100_000
 		if st.kind == servers.Redis {
 			n *= 10
@@ -67,7 +70,7 @@ func (c scaleCase) start(ctx context.Context) (string, error) {
 	defer later.run()
 	var s *servers.Store
 	for _, st := range stores {
-		if st.name == c.store {
+		if st.name == c.store && st.embed == nil {
 			var err error
 			if s, err = servers.Start(ctx, st.kind, st.options); err != nil {
 				return "", err
@@ -80,17 +83,9 @@ func (c scaleCase) start(ctx context.Context) (string, error) {
 	return c.run(ctx, s, &later)
 }
 
-func open(ctx context.Context, url string, later *cleanups) (*anylock.Client, error) {
-	c, err := anylock.Open(ctx, url)
-	if err == nil {
-		later.add(closing(c))
-	}
-	return c, err
-}
-
 // openProxied opens a client whose traffic is counted.
 func openProxied(ctx context.Context, s *servers.Store, later *cleanups) (*anylock.Client, proxies, error) {
-	p, addrs, err := startProxies(s, later)
+	p, addrs, err := startProxies(s, 0, later)
 	if err != nil {
 		return nil, nil, err
 	}

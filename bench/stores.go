@@ -1,13 +1,16 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
+	"os"
+	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/file"
 	"github.com/anylock/anylock/internal/testing/servers"
+	"github.com/anylock/anylock/memory"
 )
 
 type store struct {
@@ -15,29 +18,85 @@ type store struct {
 	kind    servers.Kind
 	options servers.Options
 	peers   []contender
-	targets [5]float64 // anylock's rate over the best peer's, for each workload
+	// embed starts a store that has no server.
+	embed func(context.Context, *cleanups) (backend.Backend, error)
 }
 
 var stores = []store{
-	{"Redis", servers.Redis, servers.Options{Settings: noSnapshots}, []contender{redsyncPeer, redislockPeer, rueidisPeer}, [5]float64{0.8, 1.5, 30, 1.1, 1}},
-	{"RedLock", servers.RedLock, servers.Options{Nodes: 5, Settings: noSnapshots}, []contender{redsyncPeer, eagerRedsyncPeer}, [5]float64{0.9, 2, 30, 1.1, 1.5}},
-	{"etcd", servers.Etcd, servers.Options{}, []contender{etcdPeer}, [5]float64{0.9, 2, 100, 2, 3}},
-	{"ZooKeeper", servers.ZooKeeper, servers.Options{Settings: []string{"maxClientCnxns=0"}}, []contender{zkPeer}, [5]float64{0.9, 1.5, 30, 1.2, 1}},
-	{"MySQL", servers.MySQL, servers.Options{}, []contender{tablePeer, getLockPeer}, [5]float64{0.8, 2, 100, 2, 1}},
-	{"Consul", servers.Consul, servers.Options{Durable: true}, []contender{consulPeer}, [5]float64{0.9, 3, 30, 1.2, 1}},
+	{name: "Redis", kind: servers.Redis, options: servers.Options{Settings: noSnapshots}, peers: []contender{redsyncPeer, redislockPeer, rueidisPeer}},
+	{name: "RedLock", kind: servers.RedLock, options: servers.Options{Nodes: 5, Settings: noSnapshots}, peers: []contender{redsyncPeer, eagerRedsyncPeer}},
+	{name: "etcd", kind: servers.Etcd, peers: []contender{etcdPeer}},
+	{name: "ZooKeeper", kind: servers.ZooKeeper, options: servers.Options{Settings: []string{"maxClientCnxns=0"}}, peers: []contender{zkPeer}},
+	{name: "MySQL", kind: servers.MySQL, peers: []contender{mysqlDialect.lockTable(), mysqlDialect.sessionLocks("GET_LOCK")}},
+	{name: "PostgreSQL", kind: servers.Postgres, peers: []contender{postgresDialect.lockTable(), postgresDialect.sessionLocks("advisory locks")}},
+	{name: "Consul", kind: servers.Consul, options: servers.Options{Durable: true}, peers: []contender{consulPeer}},
+	{name: "Raft", embed: func(ctx context.Context, later *cleanups) (backend.Backend, error) {
+		nodes, _, err := startRaft(ctx, later)
+		if err != nil {
+			return nil, err
+		}
+		return nodes[0], nil
+	}},
+	{name: "files", embed: func(_ context.Context, later *cleanups) (backend.Backend, error) {
+		dir, err := os.MkdirTemp("", "anylock-files-")
+		later.add(func() { _ = os.RemoveAll(dir) })
+		return file.New(dir), err
+	}},
+	{name: "memory", embed: func(context.Context, *cleanups) (backend.Backend, error) { return memory.New(), nil }},
+}
+
+// noSnapshots keeps Redis from forking in the middle of one library's round.
+var noSnapshots = []string{`save ""`}
+
+// A site is a store that is running. It has either servers or an embedded backend.
+type site struct {
+	store
+	*servers.Store
+	embedded backend.Backend
+}
+
+func (st store) start(ctx context.Context, later *cleanups) (s *site, err error) {
+	s = &site{store: st}
+	if st.embed != nil {
+		s.embedded, err = st.embed(ctx, later)
+		return s, err
+	}
+	if s.Store, err = servers.Start(ctx, st.kind, st.options); err != nil {
+		return nil, err
+	}
+	later.add(s.Close)
+	return s, nil
+}
+
+func (s *site) open(ctx context.Context, addrs []string, later *cleanups, opts ...anylock.ClientOption) (*anylock.Client, error) {
+	if s.embedded == nil {
+		return open(ctx, s.URLVia(addrs...), later, opts...)
+	}
+	c, err := anylock.New(s.embedded, opts...)
+	if err == nil {
+		later.add(closing(c))
+	}
+	return c, err
+}
+
+func open(ctx context.Context, url string, later *cleanups, opts ...anylock.ClientOption) (*anylock.Client, error) {
+	c, err := anylock.Open(ctx, url, opts...)
+	if err == nil {
+		later.add(closing(c))
+	}
+	return c, err
 }
 
 // A contender is a library, set up as its users would.
 type contender struct {
-	name string
-	// aside is set for one that is shown, but is not a peer to beat.
-	aside   bool
-	connect func(ctx context.Context, s *servers.Store, addrs []string, later *cleanups) (client, error)
+	name    string
+	role    role
+	connect func(ctx context.Context, s *site, addrs []string, later *cleanups) (client, error)
 }
 
-func ours(name string, opts ...anylock.Option) contender {
-	return contender{name: name, aside: true, connect: func(ctx context.Context, s *servers.Store, addrs []string, later *cleanups) (client, error) {
-		c, err := open(ctx, s.URLVia(addrs...), later)
+func ours(name string, r role, opts ...anylock.Option) contender {
+	return contender{name: name, role: r, connect: func(ctx context.Context, s *site, addrs []string, later *cleanups) (client, error) {
+		c, err := s.open(ctx, addrs, later)
 		return locksOf(c, opts...), err
 	}}
 }
@@ -51,89 +110,76 @@ func locksOf(c *anylock.Client, opts ...anylock.Option) client {
 	}
 }
 
+func (c contender) at(ctx context.Context, s *site, addrs []string) func(*cleanups) (client, error) {
+	return func(later *cleanups) (client, error) { return c.connect(ctx, s, addrs, later) }
+}
+
+// entry lets a contender run a workload, through relays if that has a latency.
+func (s *site) entry(w workload, c contender) entry {
+	return entry{name: c.name, role: c.role, latency: w.latency, round: func(ctx context.Context, length time.Duration) (_ outcome, err error) {
+		var later cleanups
+		defer later.run()
+		var addrs []string
+		if w.latency > 0 {
+			_, addrs, err = startProxies(s.Store, w.latency, &later)
+		} else if s.Store != nil {
+			addrs = s.Addrs()
+		}
+		if err != nil {
+			return outcome{}, err
+		}
+		return w.round(ctx, length, c.at(ctx, s, addrs), nothing)
+	}}
+}
+
+func nothing() func() { return func() {} }
+
+// measure runs the chosen contests on a store, and prints each row as it comes.
 func (st store) measure(ctx context.Context, set settings) (all []row, err error) {
-	s, err := servers.Start(ctx, st.kind, st.options)
+	var later cleanups
+	defer later.run()
+	s, err := st.start(ctx, &later)
 	if err != nil {
 		return nil, err
 	}
-	defer s.Close()
 	if st.kind == servers.ZooKeeper { // its JVM is slow until it has compiled both libraries' requests
-		for _, c := range []contender{ours("anylock"), zkPeer} {
-			if _, err := workloads[1].round(ctx, 4*set.length, c.at(ctx, s, s.Addrs()), nothing); err != nil {
+		for _, c := range []contender{ours("anylock", subject), zkPeer} {
+			if _, err := s.entry(spreadOut, c).round(ctx, 4*set.length); err != nil {
 				return nil, err
 			}
 		}
 	}
-	for i, w := range workloads {
-		if !chosen(set.workloads, w.name) {
+	for _, g := range groups {
+		if g.needsServer && s.Store == nil {
 			continue
 		}
-		contenders := append([]contender{ours("anylock")}, st.peers...)
-		if w.name == "hot" {
-			contenders = slices.Insert(contenders, 1, ours("anylock, Fair", anylock.Fair()))
-		}
-		contenders = slices.DeleteFunc(contenders, func(c contender) bool { return !chosen(set.contenders, c.name) })
-		rows, err := compete(ctx, s, w, contenders, set)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", w.name, err)
-		}
-		for _, r := range rows {
-			if r.store = st.name; r.library == "anylock" {
-				r.target = st.targets[i]
+		for _, c := range g.contests(s) {
+			if !chosen(set.workloads, c.name) && !chosen(set.workloads, g.name) {
+				continue
 			}
-			fmt.Println(r)
-			all = append(all, r)
+			rows, err := c.run(ctx, set)
+			if err != nil {
+				return all, fmt.Errorf("%s: %w", c.name, err)
+			}
+			for _, r := range rows {
+				r.store, r.group = st.name, g.name
+				fmt.Println(r)
+				all = append(all, r)
+			}
 		}
 	}
 	return all, nil
 }
 
-func (c contender) at(ctx context.Context, s *servers.Store, addrs []string) func(*cleanups) (client, error) {
-	return func(later *cleanups) (client, error) { return c.connect(ctx, s, addrs, later) }
+// A group is the contests of one table in the report.
+type group struct {
+	name, title string
+	needsServer bool
+	contests    func(*site) []contest
 }
 
-func nothing() func() { return func() {} }
-
-// compete interleaves the contenders' rounds, so that a change in the machine's speed
-// hits all alike.
-func compete(ctx context.Context, s *servers.Store, w workload, contenders []contender, set settings) ([]row, error) {
-	outcomes := make([][]outcome, len(contenders))
-	for range set.rounds {
-		for i, c := range contenders {
-			o, err := w.round(ctx, set.length, c.at(ctx, s, s.Addrs()), nothing)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", c.name, err)
-			}
-			outcomes[i] = append(outcomes[i], o)
-		}
-	}
-	rows, best := make([]row, len(contenders)), 0.0
-	for i, c := range contenders {
-		requests, err := requestsPerPair(ctx, s, w, c, set)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", c.name, err)
-		}
-		if rows[i] = (row{workload: w, library: c.name, outcome: typical(outcomes[i]), requests: requests}); !c.aside {
-			best = max(best, rows[i].rate)
-		}
-	}
-	for i := range rows {
-		if best > 0 {
-			rows[i].ratio = rows[i].rate / best
-		}
-	}
-	return rows, nil
+var groups = []group{
+	{"loopback", "On loopback", true, (*site).onLoopback},
+	{"network", "Over a network", true, (*site).overNetwork},
+	{"growth", "As the work grows", false, (*site).asWorkGrows},
 }
-
-// typical is the round with the median rate, with the worst of any round's extremes.
-func typical(outcomes []outcome) outcome {
-	slices.SortFunc(outcomes, func(a, b outcome) int { return cmp.Compare(a.rate, b.rate) })
-	median := outcomes[len(outcomes)/2]
-	for _, o := range outcomes {
-		median.longest, median.served = max(median.longest, o.longest), min(median.served, o.served)
-	}
-	return median
-}
-
-// noSnapshots keeps Redis from forking in the middle of one library's round.
-var noSnapshots = []string{`save ""`}

@@ -17,15 +17,10 @@ type workload struct {
 	name            string
 	clients, each   int
 	oneName         bool
+	holders         int32 // that one name admits, if that is more than one
 	work, inBetween time.Duration
-}
-
-var workloads = []workload{
-	{name: "solo", clients: 1, each: 1},
-	{name: "spread", clients: 1, each: 64},
-	{name: "hot", clients: 4, each: 16, oneName: true},
-	{name: "busy", clients: 4, each: 16, oneName: true, work: time.Millisecond},
-	{name: "relay", clients: 8, each: 1, oneName: true, work: time.Millisecond, inBetween: 2 * time.Millisecond},
+	latency         time.Duration // of a round trip
+	warmUp          time.Duration // before the pairs count
 }
 
 // A lock is one goroutine's handle on one name.
@@ -34,22 +29,21 @@ type lock func(context.Context) (unlock func() error, err error)
 // A client makes locks. Its cleanups run in reverse at the end of a round.
 type client func(name string) (lock, error)
 
-type cleanups []func()
-
-func (c *cleanups) add(f func()) { *c = append(*c, f) }
-
-func (c *cleanups) run() {
-	for _, f := range slices.Backward(*c) {
-		f()
-	}
+type cleanups struct {
+	mu  sync.Mutex
+	all []func()
 }
 
-// An outcome is that of one round.
-type outcome struct {
-	pairs                int
-	rate                 float64
-	median, p99, longest time.Duration // of the waits
-	served               int           // goroutines that had the lock before the end
+func (c *cleanups) add(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.all = append(c.all, f)
+}
+
+func (c *cleanups) run() {
+	for _, f := range slices.Backward(c.all) {
+		f()
+	}
 }
 
 var rounds atomic.Int64
@@ -70,20 +64,20 @@ func (w workload) round(ctx context.Context, length time.Duration, connect func(
 	}
 
 	var mu sync.Mutex
-	var o outcome
 	var waits []time.Duration
 	var running errgroup.Group
-	inside := make([]atomic.Int32, len(locks))
+	o, inside := outcome{goroutines: len(locks)}, make([]atomic.Int32, len(locks))
 	defer begin()()
-	end := time.Now().Add(length)
-	limit.Reset(length + 5*time.Second) // a wait that is still going on counts as that long
+	start := time.Now().Add(w.warmUp)
+	end := start.Add(length)
+	limit.Reset(time.Until(end) + w.patience())
 	for i, l := range locks {
 		guard := &inside[i]
 		if w.oneName {
 			guard = &inside[0]
 		}
 		running.Go(func() error {
-			own, pairs, err := w.loop(ctx, l, guard, end)
+			own, pairs, err := w.loop(ctx, l, guard, start, end)
 			mu.Lock()
 			defer mu.Unlock()
 			waits, o.pairs, o.served = append(waits, own...), o.pairs+pairs, o.served+min(pairs, 1)
@@ -99,40 +93,56 @@ func (w workload) round(ctx context.Context, length time.Duration, connect func(
 	return o, nil
 }
 
+// crowded says whether a workload has too many goroutines on one name to serve each in every round.
+func (w workload) crowded() bool { return w.oneName && w.each > 64 }
+
+// patience is how long after its end a round cuts off the waits that are still going on.
+func (w workload) patience() time.Duration {
+	if w.crowded() {
+		return 0
+	}
+	return 5 * time.Second
+}
+
 // prepare connects, and uses each lock once so that no round pays for a first use.
-func (w workload) prepare(ctx context.Context, connect func(*cleanups) (client, error), later *cleanups) (locks []lock, err error) {
-	round := rounds.Add(1)
-	for range w.clients {
+func (w workload) prepare(ctx context.Context, connect func(*cleanups) (client, error), later *cleanups) ([]lock, error) {
+	round, locks := rounds.Add(1), make([]lock, w.clients*w.each)
+	for j := range w.clients {
 		c, err := connect(later)
 		if err != nil {
 			return nil, err
 		}
-		for i := range w.each {
+		var first errgroup.Group
+		if first.SetLimit(256); w.oneName {
+			first.SetLimit(1)
+		}
+		for i := j * w.each; i < (j+1)*w.each; i++ {
 			name := fmt.Sprint("r", round)
 			if !w.oneName {
 				name = fmt.Sprint(name, "n", i)
 			}
-			l, err := c(name)
-			if err != nil {
-				return nil, err
-			}
-			unlock, err := l(ctx)
-			if err != nil {
-				return nil, err
-			}
-			if err := unlock(); err != nil {
-				return nil, err
-			}
-			locks = append(locks, l)
+			first.Go(func() (err error) {
+				if locks[i], err = c(name); err != nil || w.crowded() {
+					return err
+				}
+				unlock, err := locks[i](ctx)
+				if err != nil {
+					return err
+				}
+				return unlock()
+			})
+		}
+		if err := first.Wait(); err != nil {
+			return nil, err
 		}
 	}
 	return locks, nil
 }
 
-var errOverlap = errors.New("two holders at once")
+var errOverlap = errors.New("too many holders at once")
 
-// loop returns all its waits, and the pairs that were granted before the end.
-func (w workload) loop(ctx context.Context, l lock, inside *atomic.Int32, end time.Time) (waits []time.Duration, pairs int, err error) {
+// loop returns its waits that ended after start, and how many of them did so before end.
+func (w workload) loop(ctx context.Context, l lock, inside *atomic.Int32, start, end time.Time) (waits []time.Duration, pairs int, err error) {
 	for asked := time.Now(); len(waits) == 0 || asked.Before(end); asked = time.Now() {
 		unlock, err := l(ctx)
 		if ctx.Err() != nil {
@@ -144,17 +154,18 @@ func (w workload) loop(ctx context.Context, l lock, inside *atomic.Int32, end ti
 		if err != nil {
 			return waits, pairs, err
 		}
-		got := time.Now()
-		alone := inside.Add(1) == 1
-		if waits = append(waits, got.Sub(asked)); got.Before(end) {
-			pairs++
+		got, holders := time.Now(), inside.Add(1)
+		if !got.Before(start) {
+			if waits = append(waits, got.Sub(asked)); got.Before(end) {
+				pairs++
+			}
 		}
 		time.Sleep(w.work)
 		inside.Add(-1)
-		if err := unlock(); err != nil {
+		if err := unlock(); err != nil && ctx.Err() == nil {
 			return waits, pairs, err
 		}
-		if !alone {
+		if holders > max(w.holders, 1) {
 			return waits, pairs, errOverlap
 		}
 		time.Sleep(w.inBetween)

@@ -23,6 +23,7 @@ type Relay struct {
 	refuse   bool
 	delay    time.Duration
 	sent     int
+	received int
 	accepted int
 
 	stallSize, stallPercent int // see Stall
@@ -83,7 +84,7 @@ func (r *Relay) Silence() { r.set(func() { r.silent = true }) }
 // DropReplies lets requests through and discards what the server answers.
 func (r *Relay) DropReplies() { r.set(func() { r.deaf = true }) }
 
-// Delay holds each piece of traffic back for d.
+// Delay holds each piece of traffic back for d. As on a long link, later pieces follow meanwhile.
 func (r *Relay) Delay(d time.Duration) { r.set(func() { r.delay = d }) }
 
 // Stall lets through only the first percent of each piece of a request that has at least
@@ -185,6 +186,13 @@ func (r *Relay) Requests() int {
 	return r.sent
 }
 
+// BytesReceived returns how many bytes the server has sent to clients.
+func (r *Relay) BytesReceived() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.received
+}
+
 // Close breaks all connections, and waits for the relay's goroutines.
 func (r *Relay) Close() {
 	_ = r.listener.Close()
@@ -218,13 +226,16 @@ func (r *Relay) serve(client net.Conn) {
 
 func (r *Relay) pump(l *link, from, to net.Conn) {
 	buffer := make([]byte, 32<<10)
+	line := delayLine{deliver: func(data []byte) { r.forward(to, data, from == l.client) }}
 	for {
 		n, err := from.Read(buffer)
 		pass, detained, delay := r.admit(l, from == l.client, buffer[:n])
-		if time.Sleep(delay); pass && n > 0 {
-			r.forward(to, buffer[:n], from == l.client)
+		if pass && n > 0 {
+			line.send(buffer[:n], delay)
 		}
 		if err != nil {
+			line.drain()
+			time.Sleep(delay)
 			if !detained || from == l.server {
 				l.close()
 			}
@@ -256,7 +267,9 @@ func (r *Relay) admit(l *link, request bool, data []byte) (pass, detained bool, 
 	for r.silent && !r.closed {
 		r.changed.Wait()
 	}
-	if request && len(data) > 0 {
+	if !request {
+		r.received += len(data)
+	} else if len(data) > 0 {
 		r.sent++
 		if r.hangNext != nil && r.hangNext.Swap(false) {
 			l.detained, l.spoiled = true, true

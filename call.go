@@ -1,9 +1,9 @@
 package anylock
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 
 	"github.com/anylock/anylock/internal/engine"
@@ -13,6 +13,7 @@ import (
 // A call is a goroutine's wait for the engine to finish an acquire or an unlock.
 type call struct {
 	engine.Call
+	lease *Lease
 	// Client.mu guards these.
 	finished bool
 	done     chan struct{} // nil unless the goroutine has had to wait
@@ -26,71 +27,91 @@ func (k *call) Wake() {
 	}
 }
 
-// run gives a call to the engine's start method, and waits for its result. The engine's timers
-// bound that wait, also after ctx has ended.
-func (c *Client) run(ctx context.Context, k *call, start func(*engine.Engine, time.Time, *engine.Call)) error {
+// An opening is the method of the engine's that starts a call.
+type opening func(*engine.Engine, time.Time, *engine.Call)
+
+// run gives a call to the engine, and waits for its result.
+func (c *Client) run(ctx context.Context, k *call, start opening) error {
 	k.Caller = k
+	cancellable := ctx.Done() != nil
 	c.mu.Lock()
 	start(c.engine, time.Now(), &k.Call)
 	var direct transport.Direct
 	reserved := false
 	// A goroutine that nothing but Close could interrupt may as well carry its own request.
-	if send := c.engine.Effects.Send; ctx.Done() == nil && len(send) == 1 && send[0] == k.OwnRequest() {
+	if send := c.engine.Effects.Send; !cancellable && len(send) == 1 && send[0] == k.OwnRequest() {
 		direct, reserved = c.transport.Reserve(send[0])
 		if reserved {
 			send[0], c.engine.Effects.Send = nil, send[:0]
 		}
 	}
 	c.applyLocked()
-	if k.finished {
-		c.mu.Unlock()
-		return k.Err
-	}
-	k.done = make(chan struct{})
-	c.mu.Unlock()
-
 	if reserved {
+		c.mu.Unlock()
 		c.transport.SendDirect(direct)
+		c.mu.Lock()
 	}
-	select {
-	case <-k.done:
-	case <-ctx.Done():
-		cause := ctx.Err()
-		c.step(func(now time.Time) { c.engine.Cancel(now, &k.Call, cause) })
-		<-k.done
-	}
+	c.waitAndUnlock(ctx, k)
 	return k.Err
 }
 
-// acquire takes a lock for the operation op, and tells the observer.
-func (c *Client) acquire(ctx context.Context, op, name, key string, o *acquireOptions) (*Lease, error) {
-	var start time.Time
-	event := Event{Kind: EventWaiting, Name: name, Mode: modeOf(o.Limit)}
-	if c.observed() {
-		start = time.Now()
-		c.observe(ctx, event)
-	}
-	lease, err := c.obtain(ctx, name, key, o)
-	err = c.fail(op, name, err)
-	if c.observed() {
-		event.Kind, event.Elapsed, event.Err = EventFailed, time.Since(start), err
-		if err == nil {
-			event.Kind, event.Token = EventAcquired, lease.Token()
+// waitAndUnlock unlocks c.mu, and returns when the calls are done. The engine's timers bound that
+// wait, also after ctx has ended.
+func (c *Client) waitAndUnlock(ctx context.Context, calls ...*call) {
+	for _, k := range calls {
+		if !k.finished {
+			k.done = make(chan struct{})
 		}
-		c.observe(ctx, event)
 	}
-	return lease, err
+	c.mu.Unlock()
+	for i, k := range calls {
+		if k.done == nil {
+			continue
+		}
+		select {
+		case <-k.done:
+		case <-ctx.Done():
+			cause := ctx.Err()
+			c.step(func(now time.Time) {
+				for _, k := range calls[i:] {
+					c.engine.Cancel(now, &k.Call, cause)
+				}
+			})
+			ctx = context.Background()
+			<-k.done
+		}
+	}
 }
 
-func (c *Client) obtain(ctx context.Context, name, key string, o *acquireOptions) (*Lease, error) {
-	if err := checkName(name); err != nil {
-		return nil, err
+// runAll is run for several calls, whose requests then share batches. It starts them in order until
+// one has failed at once, if stopAtFailure is set, and returns those that it has started.
+func (c *Client) runAll(ctx context.Context, calls []*call, start opening, stopAtFailure bool) []*call {
+	c.mu.Lock()
+	now := time.Now()
+	for i, k := range calls {
+		k.Caller = k
+		if start(c.engine, now, &k.Call); stopAtFailure && k.Err != nil {
+			calls = calls[:i+1]
+			break
+		}
 	}
-	if o.bad != nil {
-		return nil, o.bad
+	c.applyLocked()
+	c.waitAndUnlock(ctx, calls...)
+	return calls
+}
+
+// acquire takes a lock, and tells the observer.
+func (c *Client) acquire(ctx context.Context, name string, o *acquireOptions) (lease *Lease, err error) {
+	start := c.observeWait(ctx, name, o)
+	if err = cmp.Or(checkName(name), o.bad); err == nil {
+		lease, err = c.obtain(ctx, c.newAcquire(ctx, name, keyOf(name), o))
 	}
+	return c.observeResult(ctx, "lock", name, o, start, lease, err)
+}
+
+func (c *Client) newAcquire(ctx context.Context, name, key string, o *acquireOptions) *call {
 	lease := c.newLease(ctx)
-	k := &call{Call: engine.Call{Lease: &lease.state, Name: name, Key: key, Options: o.Options, Cancelled: ctx.Err()}}
+	k := &call{lease: lease, Call: engine.Call{Lease: &lease.state, Name: name, Key: key, Options: o.Options, Cancelled: ctx.Err()}}
 	k.Deadline, _ = ctx.Deadline()
 	if k.TTL == 0 {
 		k.TTL = c.ttl
@@ -100,37 +121,58 @@ func (c *Client) obtain(ctx context.Context, name, key string, o *acquireOptions
 			k.Under = append(k.Under, &l.state)
 		}
 	}
+	return k
+}
+
+func (c *Client) obtain(ctx context.Context, k *call) (*Lease, error) {
 	if err := c.run(ctx, k, (*engine.Engine).Acquire); err != nil {
 		return nil, err
 	}
-	if k.Outage != nil {
-		c.logNow(slog.LevelWarn, "using a local lock", slog.String("name", name), slog.Any("error", k.Outage))
-		c.observe(ctx, Event{Kind: EventFallback, Name: name, Mode: modeOf(o.Limit), Err: k.Outage})
-	}
-	return lease, nil
+	c.reportFallback(ctx, k)
+	return k.lease, nil
 }
 
-// unlock ends one of c's leases. The observer hears of that once the store has answered, since only
-// then is it known whether the lock was held to the end.
+func newUnlock(l *Lease) *call { return &call{lease: l, Call: engine.Call{Lease: &l.state}} }
+
+// unlock ends one of c's leases.
 func (c *Client) unlock(l *Lease) error {
-	err := c.run(context.Background(), &call{Call: engine.Call{Lease: &l.state}}, (*engine.Engine).Unlock)
-	if c.observed() && !errors.Is(err, ErrNotHeld) {
-		l.reportEnd()
+	k := newUnlock(l)
+	_ = c.run(context.Background(), k, (*engine.Engine).Unlock) // k has the error
+	return c.endUnlock(k)
+}
+
+// unlockAll ends some of c's leases, the last first, and returns the error of each.
+func (c *Client) unlockAll(leases []*Lease) []error {
+	calls, errs := make([]*call, len(leases)), make([]error, len(leases))
+	for i, l := range leases {
+		calls[len(calls)-1-i] = newUnlock(l)
 	}
-	return err
+	for i, k := range c.runAll(context.Background(), calls, (*engine.Engine).Unlock, false) {
+		errs[len(errs)-1-i] = c.endUnlock(k)
+	}
+	return errs
+}
+
+// endUnlock tells the observer once the store has answered, since only then is it known whether the
+// lock was held to the end.
+func (c *Client) endUnlock(k *call) error {
+	if c.observed() && !errors.Is(k.Err, ErrNotHeld) {
+		k.lease.reportEnd()
+	}
+	return c.fail("unlock", k.lease.Name(), k.Err)
 }
 
 // read makes one call to the driver that is not batched. See transport.Transport.Read.
 func (c *Client) read(ctx context.Context, do func(context.Context) error) error {
-	return c.readWithin(ctx, c.timeout, c.draining, do)
+	if err := mayRead(ctx, c.draining); err != nil {
+		return err
+	}
+	return c.transport.Read(ctx, c.draining, c.timeout, do)
 }
 
-func (c *Client) readWithin(ctx context.Context, limit time.Duration, closed <-chan struct{}, do func(context.Context) error) error {
+func mayRead(ctx context.Context, closed <-chan struct{}) error {
 	if isClosed(closed) {
 		return ErrClosed
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return c.transport.Read(ctx, closed, limit, do)
+	return ctx.Err()
 }

@@ -108,10 +108,14 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: newID, OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure,
 	})
 	c.engine = engine.New(time.Now(), engine.Config{
-		Info: c.info, Owner: cfg.Owner, Timeout: cfg.Timeout, NewID: newID, Backoff: pace.Backoff, Down: c.transport.Down,
+		Info: c.info, Owner: cfg.Owner, Timeout: cfg.Timeout, Lookahead: lookahead,
+		NewID: newID, Backoff: pace.Backoff, Down: c.transport.Down,
 	})
 	return c, nil
 }
+
+// lookahead lets a parked claim's Check be answered well before its turn, even if each hold is short.
+const lookahead = 8
 
 func newID() string {
 	var id [16]byte

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 )
 
@@ -22,40 +21,6 @@ func Do(ctx context.Context, l Locker, name string, fn func(context.Context) err
 	return runUnder(ctx, l, []string{name}, fn, func(ctx context.Context, name string) (*Lease, error) {
 		return l.Lock(ctx, name, opts...)
 	})
-}
-
-// maxNames is the most locks that DoAll takes.
-const maxNames = 1024
-
-// DoAll is [Do] under 1 to 1024 locks. It takes them in the order of their names,
-// so calls cannot deadlock however they list them. A name that is listed twice is
-// taken once, and [WithWait] bounds the wait for all of them. It holds nothing
-// after an error, and fn's context ends if any of the locks is lost; [Check] knows a
-// moment sooner. [WithMaxHold] counts for each lock from its own grant.
-func DoAll(ctx context.Context, l Locker, names []string, fn func(context.Context) error, opts ...Option) error {
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if len(names) == 0 || len(names) > maxNames || l == nil || fn == nil {
-		return &Error{Op: "lock", Err: invalid("DoAll needs a Locker, a function and 1 to %d names", maxNames)}
-	}
-	for _, name := range names {
-		if err := checkName(name); err != nil {
-			return &Error{Op: "lock", Name: name, Err: err}
-		}
-	}
-	giveUp := newAcquireOptions(opts).GiveUp
-	opts = append(slices.Clip(opts), func(o *acquireOptions) { o.GiveUp = laterOf(giveUp) })
-	return runUnder(ctx, l, names, fn, func(ctx context.Context, name string) (*Lease, error) {
-		return l.Lock(ctx, name, opts...)
-	})
-}
-
-// laterOf moves a time to give up that has passed to now, so that each lock has a
-// whole attempt.
-func laterOf(giveUp time.Time) time.Time {
-	if now := time.Now(); !giveUp.IsZero() && giveUp.Before(now) {
-		return now
-	}
-	return giveUp
 }
 
 // runUnder takes each name by calling lock, runs fn, and unlocks the leases through l.
@@ -92,37 +57,32 @@ type job struct {
 }
 
 // finishAll unlocks the leases, and returns the losses of those that were lost. On a Client it
-// unlocks them together, so that a silent store costs one timeout in all. Another Locker may
-// not be safe for concurrent use.
+// unlocks them together, so that they take few round trips, and a silent store one timeout in all.
 func finishAll(ctx context.Context, l Locker, jobs []job) error {
 	losses := make([]error, len(jobs))
 	for i, j := range slices.Backward(jobs) {
 		j.cancel()
 		losses[i] = j.lease.client.endWork(j.lease)
 	}
-	_, together := l.(*Client)
-	var others sync.WaitGroup
+	unlock := func(i int) error { return l.Unlock(ctx, jobs[i].lease) }
+	if c, ok := l.(*Client); ok && len(jobs) > 1 {
+		leases := make([]*Lease, len(jobs))
+		for i, j := range jobs {
+			leases[i] = j.lease
+		}
+		errs := c.unlockAll(leases)
+		unlock = func(i int) error { return errs[i] }
+	}
 	for i, j := range slices.Backward(jobs) {
-		if together && i > 0 {
-			others.Go(func() { losses[i] = j.unlock(ctx, l, losses[i]) })
-		} else {
-			losses[i] = j.unlock(ctx, l, losses[i])
+		switch err := unlock(i); {
+		case losses[i] != nil:
+		case errors.Is(err, ErrLost):
+			losses[i] = err
+		case err != nil && !errors.Is(err, ErrClosed):
+			j.lease.client.logNow(slog.LevelWarn, "release failed", slog.String("name", j.lease.Name()), slog.Any("error", err))
 		}
 	}
-	others.Wait()
 	return errors.Join(losses...)
-}
-
-// unlock returns the job's loss, which is either known already or found by the release.
-func (j job) unlock(ctx context.Context, l Locker, lost error) error {
-	switch err := l.Unlock(ctx, j.lease); {
-	case lost != nil:
-	case errors.Is(err, ErrLost):
-		return err
-	case err != nil && !errors.Is(err, ErrClosed):
-		j.lease.client.logNow(slog.LevelWarn, "release failed", slog.String("name", j.lease.Name()), slog.Any("error", err))
-	}
-	return lost
 }
 
 // workContext returns a context that carries the lease, and ends when either the lease or ctx does.

@@ -12,7 +12,7 @@ import (
 )
 
 // A Lease is the right to a lock, from its grant until it is unlocked or lost.
-// It reunreported itself. Its methods are safe for concurrent use.
+// It renews itself. Its methods are safe for concurrent use.
 type Lease struct {
 	client *Client
 	outer  *Lease    // the next lease outwards in the acquire's ctx, on any name
@@ -25,6 +25,8 @@ type Lease struct {
 	err      error         // why it has ended
 	length   time.Duration // from its grant to its end, if there is an observer
 	reported bool          // the observer has been told of its end
+	// undisclosed is set while DoAll may still give the lease back, and the observer knows nothing of it.
+	undisclosed bool
 }
 
 func (c *Client) newLease(ctx context.Context) *Lease {
@@ -97,30 +99,32 @@ func (l *Lease) setValue(ctx context.Context, v []byte) error {
 	if err := errors.Join(checkValue(v), ctx.Err()); err != nil {
 		return err
 	}
-	return l.write(ctx, l.client.closing, engine.Changed, func(ctx context.Context, cl backend.Claim) (bool, error) {
+	return l.write(func(cl backend.Claim) (engine.WriteOutcome, error) {
 		cl.Value = v
-		return l.client.conn.SetValue(ctx, cl)
+		held, err := l.client.transport.Write(ctx, l.client.closing, func(ctx context.Context) (bool, error) { return l.client.conn.SetValue(ctx, cl) })
+		return ifHeld(held, engine.Changed), err
 	})
 }
 
-// write makes one call to the driver under the lease's claim. success is what the call does to the
-// claim if it succeeds.
-func (l *Lease) write(ctx context.Context, abort <-chan struct{}, success engine.WriteOutcome, do func(context.Context, backend.Claim) (held bool, err error)) (err error) {
+func ifHeld(held bool, outcome engine.WriteOutcome) engine.WriteOutcome {
+	if !held {
+		return engine.Refused
+	}
+	return outcome
+}
+
+// write makes one write to the store under the lease's claim.
+func (l *Lease) write(do func(backend.Claim) (engine.WriteOutcome, error)) (err error) {
 	c := l.client
 	var claim backend.Claim
 	if c.step(func(time.Time) { claim, err = c.engine.BeginWrite(&l.state) }); err != nil {
 		return err
 	}
-	var held bool
-	err = c.transport.Write(ctx, abort, func(ctx context.Context) (err error) {
-		held, err = do(ctx, claim)
-		return err
-	})
-	outcome := success
+	outcome, err := do(claim)
 	if err != nil {
 		outcome = engine.Changed
-	} else if !held {
-		outcome, err = engine.Refused, engine.ErrRemoved
+	} else if outcome == engine.Refused {
+		err = engine.ErrRemoved
 	}
 	c.step(func(now time.Time) { c.engine.EndWrite(now, &l.state, outcome) })
 	return err
@@ -148,12 +152,19 @@ func (h *holder) End() {
 	}
 }
 
+// disclose lets the observer hear of the lease's end. If that has come already, it does so at Unlock.
+func (l *Lease) disclose() {
+	l.client.mu.Lock()
+	defer l.client.mu.Unlock()
+	l.undisclosed = false
+}
+
 // reportEnd tells the observer that the lease has ended, unless it has been told.
 func (l *Lease) reportEnd() {
 	c := l.client
 	c.mu.Lock()
-	err, length, unreported := l.err, l.length, l.err != nil && !l.reported
-	l.reported = l.err != nil
+	err, length, unreported := l.err, l.length, l.err != nil && !l.reported && !l.undisclosed
+	l.reported = l.reported || unreported
 	c.mu.Unlock()
 	if !unreported {
 		return

@@ -33,7 +33,8 @@ var _ Locker = (*Client)(nil)
 
 // Lock implements [Locker].
 func (c *Client) Lock(ctx context.Context, name string, opts ...Option) (*Lease, error) {
-	return c.acquire(ctx, "lock", name, keyOf(name), newAcquireOptions(opts))
+	o := newAcquireOptions(opts)
+	return c.acquire(ctx, name, &o)
 }
 
 // TryLock implements [Locker].
@@ -45,7 +46,7 @@ func (c *Client) TryLock(ctx context.Context, name string, opts ...Option) (*Lea
 func (c *Client) TryLockTimeout(ctx context.Context, name string, wait time.Duration, opts ...Option) (*Lease, error) {
 	o := newAcquireOptions(opts)
 	o.limitWait(wait)
-	return c.acquire(ctx, "lock", name, keyOf(name), o)
+	return c.acquire(ctx, name, &o)
 }
 
 // Unlock implements [Locker].
@@ -56,5 +57,5 @@ func (c *Client) Unlock(_ context.Context, lease *Lease) error {
 	if lease.client != c {
 		return c.fail("unlock", lease.Name(), ErrNotHeld)
 	}
-	return c.fail("unlock", lease.Name(), c.unlock(lease))
+	return c.unlock(lease)
 }

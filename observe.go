@@ -55,6 +55,36 @@ func WithObserver(fn func(context.Context, Event)) ClientOption {
 
 func (c *Client) observed() bool { return len(c.observers) > 0 }
 
+// observeWait reports that an acquire begins, and returns the time for observeResult.
+func (c *Client) observeWait(ctx context.Context, name string, o *acquireOptions) (start time.Time) {
+	if c.observed() {
+		start = time.Now()
+		c.observe(ctx, Event{Kind: EventWaiting, Name: name, Mode: modeOf(o.Limit)})
+	}
+	return start
+}
+
+// observeResult reports how an acquire has ended, and returns that as the result of the operation op.
+func (c *Client) observeResult(ctx context.Context, op, name string, o *acquireOptions, start time.Time, lease *Lease, err error) (*Lease, error) {
+	err = c.fail(op, name, err)
+	if c.observed() {
+		event := Event{Kind: EventFailed, Name: name, Mode: modeOf(o.Limit), Elapsed: time.Since(start), Err: err}
+		if err == nil {
+			event.Kind, event.Token = EventAcquired, lease.Token()
+		}
+		c.observe(ctx, event)
+	}
+	return lease, err
+}
+
+// reportFallback logs and reports an acquire's lease if that is local.
+func (c *Client) reportFallback(ctx context.Context, k *call) {
+	if k.Outage != nil {
+		c.logNow(slog.LevelWarn, "using a local lock", slog.String("name", k.Name), slog.Any("error", k.Outage))
+		c.observe(ctx, Event{Kind: EventFallback, Name: k.Name, Mode: modeOf(k.Limit), Err: k.Outage})
+	}
+}
+
 // observe calls the observers on this goroutine, which must not have Client.mu.
 func (c *Client) observe(ctx context.Context, e Event) {
 	e.Backend = c.info.Name

@@ -41,7 +41,7 @@ func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn fu
 		return nil, false, err
 	}
 	for failures := 1; ; failures++ {
-		lease, err := c.acquire(ctx, "once", key, o.key, o.options)
+		lease, err := o.acquire(ctx)
 		if err != nil {
 			return nil, false, err
 		}
@@ -64,8 +64,9 @@ type onceCall struct {
 	name, key string // as the caller and the store know it
 	keep      time.Duration
 	fn        func(context.Context) ([]byte, error)
-	options   *acquireOptions
+	options   acquireOptions
 
+	noResult bool // the store has said with the grant that it has none
 	result   []byte
 	ran      bool // this call has run fn
 	recorded bool // the store has result
@@ -94,7 +95,7 @@ func (o *onceCall) recallFirst(ctx context.Context) error {
 	c := o.client
 	var overload error
 	for failures := 1; ; failures++ {
-		err := o.recall(ctx, c.attemptLimit(o.options), c.draining)
+		err := o.recall(ctx, c.attemptLimit(&o.options), c.draining)
 		if err != nil && ctx.Err() != nil && overload != nil {
 			return engine.WithFailure(ctx.Err(), overload)
 		}
@@ -106,11 +107,22 @@ func (o *onceCall) recallFirst(ctx context.Context) error {
 	}
 }
 
+func (o *onceCall) acquire(ctx context.Context) (*Lease, error) {
+	c := o.client
+	start, k := c.observeWait(ctx, o.name, &o.options), c.newAcquire(ctx, o.name, o.key, &o.options)
+	k.SeeksResult = c.transport.BatchesResults()
+	lease, err := c.obtain(ctx, k)
+	o.noResult = k.SeeksResult && k.NoResult
+	return c.observeResult(ctx, "once", o.name, &o.options, start, lease, err)
+}
+
 // runUnderLease does the work of Once under the key's lock. work is fn's context.
 func (o *onceCall) runUnderLease(ctx, work context.Context, lease *Lease) (err error) {
 	c := o.client
-	if err := o.recall(ctx, c.timeout, c.closing); o.recorded || err != nil {
-		return c.fail("once", o.name, err)
+	if !o.noResult {
+		if err := o.recall(ctx, c.timeout, c.closing); o.recorded || err != nil {
+			return c.fail("once", o.name, err)
+		}
 	}
 	if err := lease.Err(); err != nil {
 		return err
@@ -119,7 +131,7 @@ func (o *onceCall) runUnderLease(ctx, work context.Context, lease *Lease) (err e
 	if o.result, err = o.fn(work); err != nil {
 		return err
 	}
-	if err := o.record(work, lease); err != nil {
+	if err := o.record(ctx, lease); err != nil {
 		return c.fail("once", o.name, fmt.Errorf("%w: %w", ErrUnrecorded, err))
 	}
 	o.recorded = true
@@ -128,37 +140,66 @@ func (o *onceCall) runUnderLease(ctx, work context.Context, lease *Lease) (err e
 
 // recall looks for a stored result.
 func (o *onceCall) recall(ctx context.Context, limit time.Duration, closed <-chan struct{}) error {
-	var result []byte
-	var found bool
-	if err := o.client.readWithin(ctx, limit, closed, func(ctx context.Context) (err error) {
-		result, found, err = o.client.conn.Recall(ctx, o.key)
-		return err
-	}); err != nil {
+	if err := mayRead(ctx, closed); err != nil {
 		return err
 	}
-	if found {
-		o.result, o.recorded = result, true
+	r, err := o.client.transport.Recall(ctx, closed, limit, o.key)
+	if r.Found {
+		o.result, o.recorded = r.Result, true
 	}
-	return nil
+	return err
 }
 
 // record stores the result. The work has been done, so it tries for the client's timeout
-// even if ctx has ended or the client is closing, and longer until ctx ends.
+// even if ctx has ended or the client is closing, and longer until ctx ends or the lock is lost.
 func (o *onceCall) record(ctx context.Context, lease *Lease) error {
 	if len(o.result) > backend.MaxResult {
 		return invalid("a result must be at most %d bytes, not %d", backend.MaxResult, len(o.result))
 	}
+	c, start, surrendered := o.client, time.Now(), false
 	// A request may outlive this call, and the caller may then change its result.
-	c, result, start := o.client, bytes.Clone(o.result), time.Now()
-	for failures := 1; ; failures++ {
-		err := lease.write(context.Background(), nil, engine.Unchanged, func(ctx context.Context, cl backend.Claim) (bool, error) {
-			return c.conn.Remember(ctx, cl, result, wholeMillis(o.keep))
+	memo := backend.Memo{Result: bytes.Clone(o.result), Keep: wholeMillis(o.keep)}
+	if c.transport.BatchesResults() && len(memo.Result) <= backend.MaxValue {
+		c.step(func(now time.Time) { surrendered = c.engine.Surrender(now, &lease.state) })
+	}
+	for failures := 0; ; failures++ {
+		err := lease.write(func(cl backend.Claim) (engine.WriteOutcome, error) {
+			if memo.Claim = cl; surrendered && failures == 0 {
+				return o.rememberAndRelease(memo)
+			}
+			held, err := o.remember(memo)
+			if !held && err == nil && surrendered {
+				held, err = o.wasRecorded(lease, memo.Result)
+			}
+			return ifHeld(held, engine.Unchanged), err
 		})
-		if !errors.Is(err, ErrUnavailable) || ctx.Err() != nil && time.Since(start) >= c.timeout {
+		abandoned := ctx.Err() != nil || isClosed(c.closing) || errors.Is(lease.Err(), ErrLost)
+		if !errors.Is(err, ErrUnavailable) || abandoned && time.Since(start) >= c.timeout {
 			return err
 		}
-		time.Sleep(pace.Backoff(failures))
+		time.Sleep(pace.Backoff(failures + 1))
 	}
+}
+
+func (o *onceCall) rememberAndRelease(m backend.Memo) (engine.WriteOutcome, error) {
+	r, err := o.client.transport.Remember(m)
+	if r.Released {
+		return ifHeld(r.Held, engine.Released), err
+	}
+	return ifHeld(r.Held, engine.Unchanged), err
+}
+
+func (o *onceCall) remember(m backend.Memo) (held bool, err error) {
+	return o.client.transport.Write(context.Background(), nil, func(ctx context.Context) (bool, error) {
+		return o.client.conn.Remember(ctx, m.Claim, m.Result, m.Keep)
+	})
+}
+
+// wasRecorded says whether a claim is gone because its rememberAndRelease, whose answer was lost,
+// has succeeded. Once the lease has lapsed, an equal result could be another holder's.
+func (o *onceCall) wasRecorded(lease *Lease, result []byte) (bool, error) {
+	r, err := o.client.transport.Recall(context.Background(), nil, o.client.timeout, o.key)
+	return r.Found && bytes.Equal(r.Result, result) && !errors.Is(lease.Err(), ErrLost), err
 }
 
 // attemptLimit returns how long a call with these options waits for one answer of the store's.

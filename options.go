@@ -22,7 +22,10 @@ type acquireOptions struct {
 	bad     error // what is wrong with an option
 }
 
-func newAcquireOptions(opts []Option) *acquireOptions {
+func newAcquireOptions(opts []Option) acquireOptions {
+	if len(opts) == 0 { // This is the usual case, and allocates nothing.
+		return acquireOptions{Options: engine.Options{Limit: 1}}
+	}
 	o := &acquireOptions{}
 	for _, opt := range opts {
 		if opt != nil {
@@ -36,7 +39,7 @@ func newAcquireOptions(opts []Option) *acquireOptions {
 	if o.shared && o.permits != 0 {
 		o.refuse(invalid("Shared and Permits cannot be combined"))
 	}
-	return o
+	return *o
 }
 
 // WithTTL sets how long the lock outlives a dead holder, from 100 ms to 24 h.

@@ -69,8 +69,8 @@ type Conn interface {
 	// not granted and has NoWait set may be left out and reported Absent.
 	//
 	// A batch has at most MaxBatch claims, and no two of them on one name unless
-	// Info.OrdersClaims is set. A claim is given to Acquire once. After an error it
-	// is given to Release.
+	// Info allows it. A claim is given to Acquire once. After an error it is given
+	// to Release.
 	Acquire(ctx context.Context, claims []Claim, report Report[Standing]) error
 
 	// Check reports where up to MaxBatch waiting claims stand now.
@@ -163,4 +163,9 @@ type Info struct {
 	// name, and queues them in the batch's order. Without it such claims go in
 	// concurrent calls.
 	OrdersClaims bool
+	// GroupsSharers is the next best to OrdersClaims. It is set if Acquire takes a
+	// batch with several claims on one name when no claim of the batch is exclusive.
+	// Those may queue in any order. They may even tie, if their own client breaks the
+	// tie by ID and no other claim can come between them.
+	GroupsSharers bool
 }

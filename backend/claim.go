@@ -36,6 +36,12 @@ type Claim struct {
 	Details
 	// NoWait is set if the claim is of no use unless it is granted at once.
 	NoWait bool
+	// Behind tells Acquire that the client has so many earlier claims on the name that this one
+	// will most likely wait. It may then skip reading the queue, and report only Waiting, the
+	// Order and the Ref. A Check follows when the claim's turn is near.
+	Behind bool
+	// SeeksResult is set for a Recorder, if the claim's holder would next call Recall on its name.
+	SeeksResult bool
 	// Holds is the number of leases on the claim, re-entries included.
 	Holds int
 	// Ref is the last non-empty Ref that the driver reported for the claim.
@@ -58,10 +64,19 @@ const (
 type Standing struct {
 	State State
 
+	// NoResult lets the holder of a claim with SeeksResult do without Recall. Acquire may set it
+	// for a grant, if a Recall after that grant would have found nothing.
+	NoResult bool
+
 	// Seq numbers a grant, from 1 to MaxSeq. An exclusive grant's number is
 	// greater than that of every earlier grant of the name, also after the name
 	// was idle or the store restarted.
 	Seq int64
+
+	// Order, unless it is zero, places a waiting claim among the client's others on its name. It
+	// never changes. A lower one is granted first, and equal ones go in order of ID. The client
+	// then watches or polls only for the first few, so a long queue costs no more than a short one.
+	Order int64
 
 	// Ref is whatever helps the driver to find the claim again. Acquire must
 	// give one that is not empty if it needs to tell such claims from others.

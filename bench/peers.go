@@ -20,6 +20,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -134,6 +135,8 @@ var consulPeer = contender{name: "api.Lock", role: baseline, connect: func(_ con
 	config := api.DefaultConfig()
 	config.Address, config.Transport.MaxIdleConnsPerHost, config.Transport.MaxIdleConns = addrs[0], 190, 190
 	config.Transport.MaxConnsPerHost = 190 // an agent allows 200
+	// A holder also keeps a connection to watch its key, so without this they would leave none to unlock on.
+	turns := semaphore.NewWeighted(80)
 	later.add(config.Transport.CloseIdleConnections)
 	c, err := api.NewClient(config)
 	if err != nil {
@@ -147,8 +150,14 @@ var consulPeer = contender{name: "api.Lock", role: baseline, connect: func(_ con
 		later.add(func() { _, _ = c.Session().Destroy(session, nil) })
 		l, err := c.LockOpts(&api.LockOptions{Key: "peer/" + name, Session: session})
 		return func(ctx context.Context) (func() error, error) {
+			if err := turns.Acquire(ctx, 1); err != nil {
+				return nil, err
+			}
 			_, err := l.Lock(ctx.Done())
-			return l.Unlock, errors.Join(err, ctx.Err())
+			return func() error {
+				defer turns.Release(1)
+				return l.Unlock()
+			}, errors.Join(err, ctx.Err())
 		}, err
 	}, nil
 }}

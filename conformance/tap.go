@@ -14,7 +14,7 @@ import (
 type tap struct {
 	backend.Conn
 	latency         time.Duration // of a round trip
-	oneClaimPerName bool          // it hides the driver's OrdersClaims
+	oneClaimPerName bool          // it hides the driver's OrdersClaims and GroupsSharers
 
 	calls    atomic.Int64
 	claims   atomic.Int64 // that were given to Acquire
@@ -22,20 +22,41 @@ type tap struct {
 	obstacle atomic.Pointer[obstacle]
 }
 
-// A disconnectingTap is the tap of a driver that is a backend.Disconnecter.
-type disconnectingTap struct {
-	*tap
-	backend.Disconnecter
-}
-
-// wrap returns conn behind the tap. The result has Disconnect only if conn has, since the client
-// closes the two kinds of driver in different ways.
+// wrap returns conn behind the tap. The result has the optional methods that conn has, since the
+// client works in other ways without them.
 func (p *tap) wrap(conn backend.Conn) backend.Conn {
 	p.Conn = conn
-	if d, ok := conn.(backend.Disconnecter); ok {
-		return disconnectingTap{p, d}
+	d, disconnects := conn.(backend.Disconnecter)
+	r, records := conn.(backend.Recorder)
+	switch {
+	case disconnects && records:
+		return struct {
+			recordingTap
+			backend.Disconnecter
+		}{recordingTap{p, r}, d}
+	case disconnects:
+		return struct {
+			*tap
+			backend.Disconnecter
+		}{p, d}
+	case records:
+		return recordingTap{p, r}
 	}
 	return p
+}
+
+// A recordingTap is the tap of a driver that is a backend.Recorder.
+type recordingTap struct {
+	*tap
+	recorder backend.Recorder
+}
+
+func (p recordingTap) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	return passBatch(ctx, p.tap, methodRecall, p.recorder.RecallAll, names, report)
+}
+
+func (p recordingTap) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+	return passBatch(ctx, p.tap, methodRemember, p.recorder.RememberAll, memos, report)
 }
 
 // obstruct puts an obstacle in the way of all later requests.
@@ -111,6 +132,7 @@ func (p *tap) delayWakeUps(report backend.Report[backend.Standing]) backend.Repo
 func (p *tap) Info() backend.Info {
 	info := p.Conn.Info()
 	info.OrdersClaims = info.OrdersClaims && !p.oneClaimPerName
+	info.GroupsSharers = info.GroupsSharers && !p.oneClaimPerName
 	return info
 }
 

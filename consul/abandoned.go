@@ -35,7 +35,7 @@ func (v *view) hasAbandoned() bool { return slices.ContainsFunc(v.all(), v.aband
 // removeAbandoned removes the abandoned claims whose lock delay is over, from the store
 // and from views. Consul reveals a lock delay only by refusing to lock the key, so each
 // removal locks it first, with the session that is given for its view.
-func (c *conn) removeAbandoned(ctx context.Context, views []view, session func(i int) string) {
+func (c *conn) removeAbandoned(ctx context.Context, views []*view, session func(i int) string) {
 	type version struct {
 		key   string
 		index uint64
@@ -59,11 +59,11 @@ func (c *conn) removeAbandoned(ctx context.Context, views []view, session func(i
 		p := removals[version{kv.Key, kv.ModifyIndex}]
 		return p != nil && p.done()
 	}
-	for i, v := range views {
+	for _, v := range views {
 		if v.main != nil && removed(v.main) {
 			v.main = nil
 		}
-		views[i] = view{queued: slices.DeleteFunc(slices.Clone(v.queued), removed), main: v.main, err: v.err}
+		v.queued, v.keys = slices.DeleteFunc(slices.Clone(v.queued), removed), nil
 	}
 }
 
@@ -72,9 +72,9 @@ func (c *conn) removeAbandoned(ctx context.Context, views []view, session func(i
 func (c *conn) sweepAbandoned(ctx context.Context) time.Duration {
 	names, _, _ := c.Names(ctx, "", "")
 	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
-	var views []view
+	var views []*view
 	for names := range slices.Chunk(names[:min(len(names), abandonedSweepNames)], maxOps) {
-		views = append(views, slices.DeleteFunc(c.look(ctx, names), func(v view) bool { return !v.hasAbandoned() })...)
+		views = append(views, slices.DeleteFunc(c.look(ctx, names), func(v *view) bool { return !v.hasAbandoned() })...)
 	}
 	if len(views) > 0 { // The sweep makes its own session, since an idle client has none.
 		if s, _, err := c.createSession(ctx, api.SessionEntry{Behavior: api.SessionBehaviorDelete}, time.Minute); err == nil {

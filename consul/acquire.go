@@ -4,62 +4,45 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/queue"
 	"github.com/anylock/anylock/internal/sessions"
 )
-
-// contention remembers the names on which a claim lately had to wait. The next
-// claim on one joins the queue without first trying the main key.
-type contention struct {
-	mu    sync.Mutex
-	names map[string]bool
-}
-
-func (h *contention) has(name string) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.names[name]
-}
-
-func (h *contention) note(name string, contended bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !contended {
-		delete(h.names, name)
-		return
-	}
-	if h.names == nil || len(h.names) >= 256 {
-		h.names = map[string]bool{}
-	}
-	h.names[name] = true
-}
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	return c.pool.Acquire(ctx, claims, report, c.enqueue)
 }
 
+// tryMain returns the part by which an exclusive claim takes the main key, or nil if it is to queue.
+//
+// A transaction cannot require a folder to be empty. So the claim gives the key back if it finds that
+// others were queued. A folder that the token may not read would look empty, so the part also checks
+// the claim's own key in the folder, which Consul denies to such a token.
+func (c *conn) tryMain(cl *backend.Claim, session string) *part {
+	if _, contended := c.contended.Get(cl.Name); cl.Limit > 1 || cl.Behind || contended && !cl.NoWait {
+		return nil
+	}
+	try := newPart(api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.main(cl.Name)}, api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.queued(cl)},
+		c.lockMain(cl, session, 0), api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(cl.Name)})
+	if cl.SeeksResult { // If there is one, the claim takes the long way through the queue.
+		try.ops = append(try.ops, api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.resultKey(layout.Plain.Escape(cl.Name))})
+	}
+	return try
+}
+
 func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	// A transaction cannot require a folder to be empty. So an exclusive claim takes
-	// the main key, and gives it back if it finds that others were queued.
-	//
-	// A folder that the token may not read would look empty. The transaction therefore also
-	// checks the claim's own key in the folder, which Consul denies to such a token.
-	tries := make([]*part, len(claims))
+	tries, views := make([]*part, len(claims)), make([]*view, len(claims))
 	for i := range claims {
-		if cl := &claims[i]; cl.Limit == 1 && (cl.NoWait || !c.contention.has(cl.Name)) {
-			tries[i] = newPart(api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.main(cl.Name)}, api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.queued(cl)},
-				c.lockMain(cl, session, 0), api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(cl.Name)})
-		}
+		tries[i], views[i] = c.tryMain(&claims[i], session), &view{name: claims[i].Name}
 	}
 	c.commit(ctx, tries...)
-	names, views := queue.Names(claims), make([]view, len(claims))
-	c.readMains(ctx, names, views, func(i int) bool { return claims[i].NoWait && tries[i] != nil && tries[i].refused })
+	c.readMains(ctx, views, func(i int) bool { return claims[i].NoWait && tries[i] != nil && tries[i].refused })
 
 	joins, reported := make([]*part, len(claims)), false
 	for i, try := range tries {
@@ -79,19 +62,20 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		case try != nil && try.done():
 			main := try.found[c.main(cl.Name)]
 			if len(try.trees[c.dir(cl.Name)]) == 0 {
-				reported = true
-				report(i, holding(inMain, main, int64(main.CreateIndex)), nil)
+				s := holding(inMain, main, int64(main.CreateIndex))
+				reported, s.NoResult = true, cl.SeeksResult
+				report(i, s, nil)
 				continue
 			}
 			ops = append(ops, api.KVTxnOp{Verb: api.KVDeleteCAS, Key: main.Key, Index: main.ModifyIndex})
 		}
-		joins[i] = newPart(append(ops, api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.queued(cl)},
-			c.lockQueued(cl, session), api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(cl.Name)})...)
+		joins[i] = newPart(append(ops, api.KVTxnOp{Verb: api.KVCheckNotExists, Key: c.queued(cl)}, c.lockQueued(cl, session))...)
+		if readsAsItJoins(claims, i) {
+			joins[i].ops = append(joins[i].ops, api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(cl.Name)})
+		}
 	}
 	c.commit(ctx, joins...)
 
-	queued := batch.NewPart[backend.Claim](report)
-	views = views[:0]
 	for i, join := range joins {
 		if join == nil {
 			continue
@@ -106,14 +90,41 @@ func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Cla
 		if tries[i] == nil || !tries[i].done() { // After a try that succeeded, the claim has written the main key.
 			join.err = markUnwritten(join.err)
 		}
-		queued.Add(i, claims[i])
-		views = append(views, view{queued: join.trees[c.dir(claims[i].Name)], err: join.err})
 	}
-	c.reportStandings(ctx, queued.Items, views, func(*backend.Claim) string { return session }, func(j int, s backend.Standing, err error) {
-		c.contention.note(queued.Items[j].Name, s.State == backend.Waiting)
-		queued.Report(j, s, err)
-	})
+	c.reportJoins(ctx, session, claims, joins, report)
 	return nil
+}
+
+// readsAsItJoins is false for claims that share a name, which read it once when all have joined.
+func readsAsItJoins(claims []backend.Claim, i int) bool {
+	cl := &claims[i]
+	return !cl.Behind && !slices.ContainsFunc(claims, func(other backend.Claim) bool { return other.Name == cl.Name && other.ID != cl.ID })
+}
+
+func (c *conn) reportJoins(ctx context.Context, session string, claims []backend.Claim, joins []*part, report backend.Report[backend.Standing]) {
+	noteAndReport := func(i int, s backend.Standing, err error) {
+		c.contended.Note(claims[i].Name, struct{}{}, s.State == backend.Waiting)
+		report(i, s, err)
+	}
+	read, unread := batch.NewPart[backend.Claim](noteAndReport), batch.NewPart[backend.Claim](noteAndReport)
+	var views []*view
+	for i, join := range joins {
+		switch cl := &claims[i]; {
+		case join == nil:
+		case join.err != nil:
+			report(i, backend.Standing{}, join.err)
+		case cl.Behind && join.found[c.queued(cl)] != nil:
+			noteAndReport(i, polling(int64(join.found[c.queued(cl)].CreateIndex), 0), nil)
+		case readsAsItJoins(claims, i):
+			read.Add(i, *cl)
+			views = append(views, c.wholeView(cl.Name, join))
+		default:
+			unread.Add(i, *cl)
+		}
+	}
+	sessionOf := func(*backend.Claim) string { return session }
+	c.reportStandings(ctx, read.Items, views, sessionOf, read.Report)
+	c.reportStandings(ctx, unread.Items, c.readQueues(ctx, queue.Names(unread.Items)), sessionOf, unread.Report)
 }
 
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
@@ -133,7 +144,7 @@ func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend
 			rest.Add(i, claims[i])
 		}
 	}
-	c.reportStandings(ctx, rest.Items, c.readQueues(ctx, queue.Names(rest.Items)), c.pool.SessionOf, rest.Report)
+	c.reportStandings(ctx, rest.Items, c.readFronts(ctx, rest.Items), c.pool.SessionOf, rest.Report)
 	return nil
 }
 
@@ -154,8 +165,8 @@ func (c *conn) promoted(cl *backend.Claim, move *part, seq int64) backend.Standi
 
 // reportStandings reports where claims stand, given their folders, and promotes those that
 // can be.
-func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, views []view, session func(*backend.Claim) string, report backend.Report[backend.Standing]) {
-	c.readMains(ctx, queue.Names(claims), views, func(i int) bool {
+func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, views []*view, session func(*backend.Claim) string, report backend.Report[backend.Standing]) {
+	c.readMains(ctx, views, func(i int) bool {
 		entries, _ := views[i].entries()
 		return queue.Standing(entries, queue.Index(entries, claims[i].ID)).State != backend.Waiting || views[i].hasAbandoned()
 	})
@@ -172,18 +183,11 @@ func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, view
 		case keys[cl.ID] == v.main: // An earlier promotion succeeded, and its reply was lost.
 			s = holding(inMain, v.main, entries[at].Seq)
 		case s.State == backend.Waiting:
-			var blockers []*api.KVPair
-			for _, j := range queue.Blockers(entries, at) {
-				blockers = append(blockers, keys[entries[j].ID])
-			}
-			if first := entries[0]; first.Limit == 1 && keys[first.ID] != v.main {
-				s.Ahead++ // An exclusive claim waits until it has the main key, even if it is first.
-			}
-			s = c.waiting(cl, entries[at].Seq, s.Ahead, cl.Limit == 1 && at == 1 && blockers[0] == v.main, v.hasAbandoned(), blockers)
+			s = c.behind(cl, v, at)
 		case cl.Limit > 1:
 			s = holding(inQueue, keys[cl.ID], s.Seq)
 		case v.held(): // A later claim has tried the main key, and is about to give it back.
-			s = c.waiting(cl, s.Seq, 0, true, false, []*api.KVPair{v.main})
+			s = c.watching(cl, s.Seq, 0, true, []*api.KVPair{v.main})
 		default:
 			moves[i], seqs[i] = c.promote(cl, session(cl), s.Seq, v.main), s.Seq
 			continue
@@ -198,7 +202,7 @@ func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, view
 			report(i, c.promoted(&claims[i], move, seqs[i]), nil)
 		case move.err == nil || errors.Is(move.err, sessions.ErrGone):
 			// Someone was quicker, or the key has a lock delay, whose end wakes nobody.
-			report(i, backend.Standing{State: backend.Waiting, Ref: ref{place: inQueue, index: uint64(seqs[i])}.String()}, nil)
+			report(i, polling(seqs[i], 0), nil)
 		default:
 			report(i, backend.Standing{}, move.err)
 		}

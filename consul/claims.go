@@ -62,13 +62,14 @@ func (r requirement) needsGrant(cl *backend.Claim) bool {
 type outcome struct {
 	found bool
 	err   error
+	keys  map[string]*api.KVPair // as in a part
 }
 
 func outcomeOf(p *part) outcome {
 	if errors.Is(p.err, sessions.ErrGone) {
 		return outcome{}
 	}
-	return outcome{p.done(), p.err}
+	return outcome{p.done(), p.err, p.found}
 }
 
 // mostSearches bounds the searches for a claim whose key changes before each write.
@@ -149,9 +150,8 @@ func (c *conn) stillAtRef(cl *backend.Claim, need requirement) []api.KVTxnOp {
 
 // search returns the key of each claim that meets a requirement, and nil for the others.
 func (c *conn) search(ctx context.Context, claims []backend.Claim, need requirement) ([]*api.KVPair, []error) {
-	names := queue.Names(claims)
-	views := c.readQueues(ctx, names)
-	c.readMains(ctx, names, views, func(i int) bool {
+	views := c.readQueues(ctx, queue.Names(claims))
+	c.readMains(ctx, views, func(i int) bool {
 		_, keys := views[i].entries()
 		return keys[claims[i].ID] == nil || need.needsGrant(&claims[i])
 	})

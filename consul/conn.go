@@ -13,21 +13,26 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/queue"
 	"github.com/anylock/anylock/internal/sessions"
 )
 
 type conn struct {
-	client     *api.Client
-	link       *link // nil if the client is the user's
-	prefix     string
-	pool       *sessions.Pool
-	watches    *semaphore.Weighted
-	ordinary   *semaphore.Weighted // see takeTurn
-	contention contention
-	renewals   renewals
-	minTTL     atomic.Int64 // the server's, once it has said
-	noURLs     atomic.Bool  // the namespace's keys can be read only by transactions
-	sweeper    background.Task
+	client   *api.Client
+	link     *link // nil if the client is the user's
+	prefix   string
+	pool     *sessions.Pool
+	watches  *semaphore.Weighted
+	ordinary *semaphore.Weighted // see takeTurn
+	// contended has the names on which a claim lately had to wait. The next claim on one joins the
+	// queue without first trying the main key.
+	contended       queue.Recent[struct{}]
+	listings        queue.Listings
+	lastResultWrite atomic.Int64 // how long it took
+	renewals        renewals
+	minTTL          atomic.Int64 // the server's, once it has said
+	noURLs          atomic.Bool  // the namespace's keys can be read only by transactions
+	sweeper         background.Task
 
 	abandonedSweeper background.Task
 	usedAgent        atomic.Bool // a session has been made on the agent's node
@@ -42,7 +47,9 @@ func connect(client *api.Client, l *link, s backend.Settings) *conn {
 	return c
 }
 
-func (*conn) Info() backend.Info { return backend.Info{Name: "consul", Sessions: true} }
+func (*conn) Info() backend.Info {
+	return backend.Info{Name: "consul", Sessions: true, GroupsSharers: true}
+}
 
 func (*conn) Classify(err error) error { return classify(err) }
 

@@ -45,11 +45,13 @@ func mainEntry(kv *api.KVPair) backend.Entry {
 	return backend.Entry{Details: backend.Details{ID: fmt.Sprint("foreign-", kv.ModifyIndex), Limit: 1}}
 }
 
-// A view is a name's keys. The main key is read after the others, so a claim that
+// A view is a name's keys, which the claims of a batch share. The main key is read after the others, so a claim that
 // moves there meanwhile is not missed.
 type view struct {
-	queued []*api.KVPair
-	main   *api.KVPair // nil if it is missing, or was not needed
+	name   string
+	queued []*api.KVPair // all, or those that can be ahead of the claims in question
+	long   bool          // the whole queue is
+	main   *api.KVPair   // nil if it is missing, or was not needed
 	err    error
 
 	ordered []backend.Entry        // with keys, what entries last gave
@@ -91,36 +93,94 @@ func (v *view) entries() ([]backend.Entry, map[string]*api.KVPair) {
 	return v.ordered, v.keys
 }
 
-func (c *conn) readQueues(ctx context.Context, names []string) []view {
-	parts, views := make([]*part, len(names)), make([]view, len(names))
+// wholeView takes a part that has read a name's folder.
+func (c *conn) wholeView(name string, read *part) *view {
+	v := &view{name: name, queued: read.trees[c.dir(name)], err: read.err}
+	var listed []queue.Listed
+	if v.long = len(v.queued) >= queue.Long; v.long {
+		entries, keys := v.entries()
+		for i := range entries {
+			listed = append(listed, queue.Listed{ID: entries[i].ID, Key: keys[entries[i].ID].Key})
+		}
+	}
+	c.listings.Note(name, listed)
+	return v
+}
+
+// frontView takes a part that has read the keys of front.
+func (c *conn) frontView(name string, front []queue.Listed, read *part) *view {
+	v := &view{name: name, queued: read.trees[c.dir(name)], err: read.err, long: true}
+	_, keys := v.entries()
+	for _, cl := range front {
+		if keys[cl.ID] == nil && read.done() {
+			c.listings.Drop(name, cl)
+		}
+	}
+	return v
+}
+
+func (c *conn) readQueues(ctx context.Context, names []string) []*view {
+	return c.readViews(ctx, names, func(string) []queue.Listed { return nil })
+}
+
+// maxFront is the most keys of a long queue that are read one by one.
+const maxFront = maxOps
+
+// readFronts is readQueues, but may leave out the keys that are behind the claims.
+func (c *conn) readFronts(ctx context.Context, claims []backend.Claim) []*view {
+	return c.readViews(ctx, queue.Names(claims), func(name string) []queue.Listed {
+		others := func(cl backend.Claim) bool { return cl.Name != name }
+		return c.listings.Front(name, slices.DeleteFunc(slices.Clone(claims), others), maxFront)
+	})
+}
+
+// readViews reads each of the names once. It reads only the keys that frontOf gives, if there are any.
+func (c *conn) readViews(ctx context.Context, names []string, frontOf func(name string) []queue.Listed) []*view {
+	parts, fronts, views := make([]*part, len(names)), make([][]queue.Listed, len(names)), make([]*view, len(names))
 	for i, name := range names {
-		parts[i] = newPart(api.KVTxnOp{Verb: api.KVGetTree, Key: c.dir(name)})
+		if slices.Index(names, name) < i {
+			continue
+		}
+		parts[i], fronts[i] = newPart(), frontOf(name)
+		for _, cl := range fronts[i] { // KVGet would fail the transaction if the key is gone
+			parts[i].ops = append(parts[i].ops, api.KVTxnOp{Verb: api.KVGetTree, Key: cl.Key})
+		}
+		if fronts[i] == nil {
+			parts[i].ops = []api.KVTxnOp{{Verb: api.KVGetTree, Key: c.dir(name)}}
+		}
 	}
 	c.commit(ctx, parts...)
-	for i, p := range parts {
-		views[i] = view{queued: p.trees[c.dir(names[i])], err: p.err}
+	for i, name := range names {
+		switch {
+		case parts[i] == nil:
+			views[i] = views[slices.Index(names, name)]
+		case fronts[i] == nil:
+			views[i] = c.wholeView(name, parts[i])
+		default:
+			views[i] = c.frontView(name, fronts[i], parts[i])
+		}
 	}
 	return views
 }
 
-func (c *conn) readMains(ctx context.Context, names []string, views []view, needed func(i int) bool) {
-	parts := make([]*part, len(names))
-	for i, name := range names {
-		if views[i].err == nil && needed(i) {
-			parts[i] = newPart(api.KVTxnOp{Verb: api.KVGet, Key: c.main(name)})
+func (c *conn) readMains(ctx context.Context, views []*view, needed func(i int) bool) {
+	var parts []*part
+	reads := map[*view]*part{}
+	for i, v := range views {
+		if v.err == nil && reads[v] == nil && needed(i) {
+			reads[v] = newPart(api.KVTxnOp{Verb: api.KVGet, Key: c.main(v.name)})
+			parts = append(parts, reads[v])
 		}
 	}
 	c.commit(ctx, parts...)
-	for i, p := range parts {
-		if p != nil {
-			views[i] = view{queued: views[i].queued, main: p.found[c.main(names[i])], err: p.err}
-		}
+	for v, p := range reads {
+		v.main, v.err, v.keys = p.found[c.main(v.name)], p.err, nil
 	}
 }
 
-func (c *conn) look(ctx context.Context, names []string) []view {
+func (c *conn) look(ctx context.Context, names []string) []*view {
 	views := c.readQueues(ctx, names)
-	c.readMains(ctx, names, views, func(int) bool { return true })
+	c.readMains(ctx, views, func(int) bool { return true })
 	return views
 }
 
@@ -140,7 +200,7 @@ func (c *conn) Inspect(ctx context.Context, names []string, report backend.Repor
 		// An abandoned claim keeps its place so that no later one is granted too soon, but
 		// its client no longer holds or waits.
 		entries, keys := v.entries()
-		report(i, slices.DeleteFunc(entries, func(e backend.Entry) bool { return keys[e.ID].Session == "" }), v.err)
+		report(i, slices.DeleteFunc(slices.Clone(entries), func(e backend.Entry) bool { return keys[e.ID].Session == "" }), v.err)
 	}
 	return nil
 }

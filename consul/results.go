@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 )
 
@@ -19,40 +20,81 @@ import (
 
 func (c *conn) resultKey(escaped string) string { return c.prefix + layout.Results + "/" + escaped }
 
-// writeAllowance is how long the first write of a result is expected to take.
-const writeAllowance = 100 * time.Millisecond
+// minWriteTime is the least time that is allowed for the write of a result.
+const minWriteTime = 100 * time.Millisecond
 
-// Remember counts keep from the end of the write, but must choose the expiry before
-// it. So it allows for the write, and writes again if that took longer.
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	start := time.Now()
-	o := c.writeResult(ctx, cl, result, start.Add(writeAllowance+keep), keep)
-	if took := time.Since(start); o.found && took > writeAllowance {
-		// The result is already stored, so a failure here is not the call's.
-		c.writeResult(ctx, cl, result, time.Now().Add(2*took+keep), keep)
-	}
+	o := c.remember(urgent(ctx), []backend.Memo{{Claim: cl, Result: result, Keep: keep}}, false)[0]
 	return o.found, o.err
 }
 
-func (c *conn) writeResult(ctx context.Context, cl backend.Claim, result []byte, expires time.Time, keep time.Duration) outcome {
-	escaped, bucket := layout.Plain.Escape(cl.Name), layout.Bucket(expires, keep)
-	c.sweeper.Within(layout.Due(bucket, time.Now()))
-	return c.applyIf(urgent(ctx), []backend.Claim{cl}, granted, func(*backend.Claim, string) []api.KVTxnOp {
-		return []api.KVTxnOp{
-			{Verb: api.KVSet, Key: c.resultKey(escaped), Value: layout.Result(result, expires)},
-			{Verb: api.KVSet, Key: c.prefix + layout.Expiries + "/" + bucket + "/" + escaped},
+func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+	for i, o := range c.remember(urgent(ctx), memos, true) {
+		if o.found {
+			c.pool.Forget(&memos[i].Claim)
 		}
-	})[0]
+		report(i, backend.Remembered{Held: o.found, Released: o.found}, o.err)
+	}
+	return nil
+}
+
+// remember counts Keep from the end of the write, but must choose the expiry before it. So it allows
+// for the write, and writes again if that took longer.
+func (c *conn) remember(ctx context.Context, memos []backend.Memo, release bool) []outcome {
+	start, allowed := time.Now(), max(minWriteTime, 2*time.Duration(c.lastResultWrite.Load()))
+	outcomes := c.applyIf(ctx, batch.Claims(memos), granted, func(cl *backend.Claim, key string) []api.KVTxnOp {
+		m := &memos[slices.IndexFunc(memos, func(m backend.Memo) bool { return m.ID == cl.ID })]
+		ops := c.writeOps(m, start.Add(allowed))
+		if release {
+			ops = append(ops, api.KVTxnOp{Verb: api.KVDelete, Key: key})
+		}
+		return ops
+	})
+	took := time.Since(start)
+	var again []*part
+	for i, o := range outcomes {
+		if o.found {
+			c.lastResultWrite.Store(int64(took))
+		}
+		if stored := o.keys[c.resultKey(layout.Plain.Escape(memos[i].Name))]; o.found && stored != nil && took > allowed {
+			notReplaced := api.KVTxnOp{Verb: api.KVCheckIndex, Key: stored.Key, Index: stored.ModifyIndex}
+			again = append(again, newPart(append([]api.KVTxnOp{notReplaced}, c.writeOps(&memos[i], time.Now().Add(2*took))...)...))
+		}
+	}
+	c.commit(ctx, again...) // The results are already stored, so a failure here is not the call's.
+	return outcomes
+}
+
+// writeOps stores a result whose Keep counts from the given time.
+func (c *conn) writeOps(m *backend.Memo, from time.Time) []api.KVTxnOp {
+	escaped, expires := layout.Plain.Escape(m.Name), from.Add(m.Keep)
+	bucket := layout.Bucket(expires, m.Keep)
+	c.sweeper.Within(layout.Due(bucket, time.Now()))
+	return []api.KVTxnOp{
+		{Verb: api.KVSet, Key: c.resultKey(escaped), Value: layout.Result(m.Result, expires)},
+		{Verb: api.KVSet, Key: c.prefix + layout.Expiries + "/" + bucket + "/" + escaped},
+	}
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
+	return batch.Recall(ctx, c, name)
+}
+
+func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
 	c.sweeper.Start()
-	key := c.resultKey(layout.Plain.Escape(name))
-	read := newPart(api.KVTxnOp{Verb: api.KVGet, Key: key})
-	if c.commit(ctx, read); !read.done() {
-		return nil, false, read.err
+	reads := make([]*part, len(names))
+	for i, name := range names {
+		reads[i] = newPart(api.KVTxnOp{Verb: api.KVGet, Key: c.resultKey(layout.Plain.Escape(name))})
 	}
-	return layout.Unexpired(read.found[key].Value, time.Now())
+	c.commit(ctx, reads...)
+	for i, read := range reads {
+		var r backend.Recalled
+		if read.done() {
+			r.Result, r.Found, read.err = layout.Unexpired(read.found[read.ops[0].Key].Value, time.Now())
+		}
+		report(i, r, read.err)
+	}
+	return nil
 }
 
 func (c *conn) sweep(ctx context.Context) time.Duration {

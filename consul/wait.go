@@ -8,6 +8,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/queue"
 )
 
 // longestWatch bounds the harm of a blocking query on an agent that has frozen.
@@ -16,22 +17,57 @@ const longestWatch = 10 * time.Second
 // lockDelayPoll is long because the leader logs a warning for each key that is tried.
 const lockDelayPoll = 250 * time.Millisecond
 
-// waiting is the standing of a claim that waits for one of blockers to change.
-// ahead is as in backend.Standing, and delayed says that its queue has abandoned claims.
-func (c *conn) waiting(cl *backend.Claim, seq int64, ahead int, head, delayed bool, blockers []*api.KVPair) backend.Standing {
-	r, dir, since := ref{place: inQueue, index: uint64(seq)}, c.dir(cl.Name), cl.Since
-	switch {
-	case delayed: // the end of a lock delay changes no key, so it wakes nobody
-		return backend.Standing{State: backend.Waiting, Ref: r.String(), Poll: lockDelayPoll, Ahead: ahead}
-	case c.noURLs.Load(): // a transaction cannot block
-		return backend.Standing{State: backend.Waiting, Ref: r.String(), Ahead: ahead}
+// watchersPerName is how many of a client's claims in a long queue watch, before the rest poll.
+const watchersPerName = 4
+
+// polling is the standing of a claim that waits with no Wait.
+func polling(seq int64, ahead int) backend.Standing {
+	return backend.Standing{State: backend.Waiting, Ref: ref{place: inQueue, index: uint64(seq)}.String(), Order: seq, Ahead: ahead}
+}
+
+// behind is the standing of the claim that waits at a position of a view.
+func (c *conn) behind(cl *backend.Claim, v *view, at int) backend.Standing {
+	entries, keys := v.entries()
+	s := polling(entries[at].Seq, queue.Standing(entries, at).Ahead)
+	if first := entries[0]; first.Limit == 1 && keys[first.ID] != v.main {
+		s.Ahead++ // An exclusive claim waits until it has the main key, even if it is first.
 	}
+	var blockers []*api.KVPair
+	for _, j := range queue.Blockers(entries, at) {
+		blockers = append(blockers, keys[entries[j].ID])
+	}
+	switch {
+	case v.hasAbandoned(): // the end of a lock delay changes no key, so it wakes nobody
+		s.Poll = lockDelayPoll
+	case v.long && at < maxFront && (len(blockers) > 1 || c.ownAmong(entries[:at]) >= watchersPerName):
+		// A poll reads only the front. A watch of several keys would get the whole queue at each change.
+	default:
+		s = c.watching(cl, s.Order, s.Ahead, cl.Limit == 1 && at == 1 && blockers[0] == v.main, blockers)
+	}
+	return s
+}
+
+func (c *conn) ownAmong(entries []backend.Entry) (n int) {
+	for i := range entries {
+		if c.pool.SessionOf(&backend.Claim{Details: entries[i].Details}) != "" {
+			n++
+		}
+	}
+	return n
+}
+
+// watching is the standing of a claim that waits for one of blockers to change.
+func (c *conn) watching(cl *backend.Claim, seq int64, ahead int, head bool, blockers []*api.KVPair) backend.Standing {
+	if c.noURLs.Load() { // a transaction cannot block
+		return polling(seq, ahead)
+	}
+	r, dir, since := ref{place: inQueue, index: uint64(seq)}, c.dir(cl.Name), cl.Since
 	// A claim at the head checks by trying to take the main key. That is a write, which
-	// pays after a wake-up but would be wasted on most of the polls above.
+	// pays after a wake-up but would be wasted on most polls.
 	if head {
 		r.place = atHead
 	}
-	return backend.Standing{State: backend.Waiting, Ref: r.String(), Wait: func(ctx context.Context) (int64, error) {
+	return backend.Standing{State: backend.Waiting, Ref: r.String(), Order: seq, Wait: func(ctx context.Context) (int64, error) {
 		if !c.watches.TryAcquire(1) {
 			pace.Sleep(ctx, pace.Align(min(max(time.Since(since)/4, 10*time.Millisecond), 2*time.Second)), nil)
 			return 0, nil

@@ -14,11 +14,12 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/queue"
 	"github.com/anylock/anylock/internal/sessions"
 )
 
 // A claim is a key under <namespace>/<name>/, on a lease that it shares. The queue is
-// in order of create revision, which is also a claim's Seq and its Ref.
+// in order of create revision, which is also a claim's Seq and its Ref, and then of ID.
 type conn struct {
 	client  *clientv3.Client
 	login   *login // nil if the client is the user's
@@ -28,6 +29,7 @@ type conn struct {
 	hedges  *semaphore.Weighted
 
 	resultLeases resultLeases
+	crowds       queue.Recent[crowd]
 	waiting      sync.Map // has the IDs of the claims that are queued and have not been granted
 	retiredKeys  sync.Map // gives the ID of the last claim that may use a key
 
@@ -55,7 +57,9 @@ func (c *conn) key(cl *backend.Claim) string {
 	return key
 }
 
-func (*conn) Info() backend.Info { return backend.Info{Name: "etcd", Sessions: true} }
+func (*conn) Info() backend.Info {
+	return backend.Info{Name: "etcd", Sessions: true, GroupsSharers: true}
+}
 
 func (*conn) Classify(err error) error {
 	if matches(err, rpctypes.ErrAuthFailed, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty) {
@@ -120,17 +124,13 @@ func (c *conn) wasGranted(cl *backend.Claim) bool {
 	return !waits && cl.Seq > 0 && cl.Seq == revisionOf(cl)
 }
 
-// ifHeld makes a write if the claim still has its grant.
-func (c *conn) ifHeld(ctx context.Context, cl *backend.Claim, write clientv3.Op) (bool, error) {
-	if !c.wasGranted(cl) {
+func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
+	if !c.wasGranted(&cl) {
 		return false, nil
 	}
-	resp, err := c.txn(ctx, createdAt(c.key(cl), cl.Seq), write)
+	key := c.key(&cl)
+	resp, err := c.txn(ctx, createdAt(key, cl.Seq), clientv3.OpPut(key, string(layout.Entry(&cl.Details)), clientv3.WithIgnoreLease()))
 	return err == nil && resp.Succeeded, err
-}
-
-func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	return c.ifHeld(ctx, &cl, clientv3.OpPut(c.key(&cl), string(layout.Entry(&cl.Details)), clientv3.WithIgnoreLease()))
 }
 
 func (c *conn) Residue(ctx context.Context) (keys []string, err error) {

@@ -1,13 +1,11 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strconv"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
@@ -15,54 +13,7 @@ import (
 	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/queue"
-	"github.com/anylock/anylock/internal/sessions"
 )
-
-func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return c.pool.Acquire(ctx, claims, report, c.enqueue)
-}
-
-func (c *conn) enqueue(ctx context.Context, session string, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	ops := make([]clientv3.Op, len(claims))
-	for i := range claims {
-		cl := &claims[i]
-		dir, key := c.dir(cl.Name), c.key(cl)
-		put := []clientv3.Op{clientv3.OpPut(key, string(layout.Entry(&cl.Details)), clientv3.WithLease(leaseID(session)))}
-		var contended []clientv3.Op
-		if !cl.NoWait || cl.Limit > 1 {
-			contended = []clientv3.Op{clientv3.OpTxn(createdAt(key, 0), put, nil), clientv3.OpGet(dir, clientv3.WithPrefix())}
-		}
-		empty := clientv3.Compare(clientv3.CreateRevision(dir).WithPrefix(), "=", 0)
-		ops[i] = clientv3.OpTxn([]clientv3.Cmp{empty}, put, contended)
-	}
-	outcomes := c.run(ctx, c.send, ops)
-	if !slices.ContainsFunc(outcomes, func(o outcome) bool { return !matches(o.err, rpctypes.ErrLeaseNotFound) }) {
-		return sessions.ErrGone
-	}
-	for i, o := range outcomes {
-		var s backend.Standing
-		switch {
-		case matches(o.err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge):
-			// These errors prove that nothing was written. That of a full store does not, since etcd
-			// applies the write that fills it and then reports the failure.
-			report(i, s, sessions.Unwritten(o.err))
-			continue
-		case o.err != nil:
-			report(i, s, sessionError(o.err))
-			continue
-		case o.txn.Succeeded:
-			s = backend.Standing{State: backend.Granted, Seq: o.revision}
-		case len(o.txn.Responses) > 0:
-			s = c.standing(&claims[i], o.txn.Responses[1].GetResponseRange().Kvs, o.revision)
-		}
-		if s.State == backend.Waiting {
-			c.waiting.Store(claims[i].ID, nil)
-		}
-		s.Ref = strconv.FormatInt(o.revision, 10)
-		report(i, s, nil)
-	}
-	return nil
-}
 
 // revisionOf returns the create revision of a claim's key, which is its Ref.
 func revisionOf(cl *backend.Claim) int64 {
@@ -75,40 +26,59 @@ func createdAt(key string, revision int64) []clientv3.Cmp {
 	return []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", revision)}
 }
 
-// queues reads the keys of names.
-func (c *conn) queues(ctx context.Context, names []string) []outcome {
-	ops := make([]clientv3.Op, len(names))
-	for i, name := range names {
-		ops[i] = clientv3.OpGet(c.dir(name), clientv3.WithPrefix())
-	}
-	return c.run(ctx, c.send, ops)
+// A snapshot is a name's queue as it was at one revision.
+type snapshot struct {
+	entries  []backend.Entry
+	keys     map[string]string // by ID
+	revision int64
+	err      error
 }
 
-// entries returns a queue, and each entry's key. It sorts kvs.
-func entries(dir string, kvs []*mvccpb.KeyValue) (all []backend.Entry, keys []string) {
-	slices.SortFunc(kvs, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.CreateRevision, b.CreateRevision) })
-	for _, kv := range kvs {
+// whole says whether each entry's key was read.
+func (q *snapshot) whole() bool { return len(q.keys) == len(q.entries) }
+
+func parseQueue(dir string, kvs []*mvccpb.KeyValue, revision int64) *snapshot {
+	q := &snapshot{entries: make([]backend.Entry, len(kvs)), keys: make(map[string]string, len(kvs)), revision: revision}
+	for i, kv := range kvs {
 		key := string(kv.Key)
-		all, keys = append(all, backend.Entry{Details: layout.ParseEntry(key[len(dir):], kv.Value), Seq: kv.CreateRevision}), append(keys, key)
+		e := backend.Entry{Details: layout.ParseEntry(key[len(dir):], kv.Value), Seq: kv.CreateRevision}
+		if _, repeated := q.keys[e.ID]; repeated { // as in a key that someone has copied
+			e.ID = key[len(dir):]
+		}
+		q.entries[i], q.keys[e.ID] = e, key
 	}
-	backend.Grant(all)
-	return all, keys
+	queue.Order(q.entries)
+	return q
 }
 
-func (c *conn) standing(cl *backend.Claim, kvs []*mvccpb.KeyValue, revision int64) backend.Standing {
-	dir := c.dir(cl.Name)
-	all, keys := entries(dir, kvs)
-	at := queue.Index(all, cl.ID)
-	s := queue.Standing(all, at)
+// queues reads each of the names once, however often it comes.
+func (c *conn) queues(ctx context.Context, names []string, filters ...clientv3.OpOption) map[string]*snapshot {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	ops, found := make([]clientv3.Op, len(names)), make(map[string]*snapshot, len(names))
+	for i, name := range names {
+		ops[i] = clientv3.OpGet(c.dir(name), append(filters, clientv3.WithPrefix())...)
+	}
+	for i, o := range c.run(ctx, c.send, ops) {
+		found[names[i]] = parseQueue(c.dir(names[i]), o.read.GetKvs(), o.revision)
+		found[names[i]].err = o.err
+	}
+	return found
+}
+
+func (c *conn) standing(cl *backend.Claim, q *snapshot) backend.Standing {
+	at := queue.Index(q.entries, cl.ID)
+	s := queue.Standing(q.entries, at)
 	switch id := cl.ID; s.State {
 	case backend.Granted:
 		c.waiting.Delete(id)
 	case backend.Waiting:
-		for i := range all {
-			all[i].Details = backend.Details{ID: keys[i], Limit: all[i].Limit}
+		dir, revision, ahead := c.dir(cl.Name), q.revision, make([]backend.Entry, at+1)
+		for i := range ahead {
+			e := &q.entries[i]
+			ahead[i] = backend.Entry{Details: backend.Details{ID: q.keys[e.ID], Limit: e.Limit}, Seq: e.Seq}
 		}
 		s.Wait = func(ctx context.Context) (int64, error) {
-			seq, err := c.wait(ctx, dir, all[:at+1], revision)
+			seq, err := c.wait(ctx, dir, ahead, revision)
 			if seq > 0 {
 				c.waiting.Delete(id)
 			}
@@ -118,17 +88,20 @@ func (c *conn) standing(cl *backend.Claim, kvs []*mvccpb.KeyValue, revision int6
 	return s
 }
 
+// Check leaves out the keys that are behind all of the claims.
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	for i, o := range c.queues(ctx, queue.Names(claims)) {
-		report(i, c.standing(&claims[i], o.read.GetKvs(), o.revision), o.err)
+	found := c.queues(ctx, queue.Names(claims), clientv3.WithMaxCreateRev(queue.Last(claims)))
+	for i := range claims {
+		q := found[claims[i].Name]
+		report(i, c.standing(&claims[i], q), q.err)
 	}
 	return nil
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
-	for i, o := range c.queues(ctx, names) {
-		all, _ := entries(c.dir(names[i]), o.read.GetKvs())
-		report(i, all, o.err)
+	found := c.queues(ctx, names)
+	for i, name := range names {
+		report(i, found[name].entries, found[name].err)
 	}
 	return nil
 }
@@ -193,12 +166,13 @@ func (c *conn) removeByRef(ctx context.Context, claims []backend.Claim, report b
 // another client's, which may give its key to a new claim at any time.
 func (c *conn) removeByID(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) {
 	deletes := batch.NewPart[clientv3.Op](report)
-	for i, o := range c.queues(ctx, queue.Names(claims)) {
-		all, keys := entries(c.dir(claims[i].Name), o.read.GetKvs())
-		if at := queue.Index(all, claims[i].ID); at >= 0 {
-			deletes.Add(i, deleteIfCreatedAt(keys[at], all[at].Seq))
+	found := c.queues(ctx, queue.Names(claims))
+	for i := range claims {
+		q := found[claims[i].Name]
+		if at := queue.Index(q.entries, claims[i].ID); at >= 0 {
+			deletes.Add(i, deleteIfCreatedAt(q.keys[claims[i].ID], q.entries[at].Seq))
 		} else {
-			report(i, false, o.err)
+			report(i, false, q.err)
 		}
 	}
 	for i, o := range c.run(ctx, c.send, deletes.Items) {

@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 )
 
@@ -17,32 +18,97 @@ func (c *conn) resultKey(name string) string {
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	for stored := false; ; stored = true {
-		start := time.Now()
-		l, err := c.leaseFor(ctx, keep)
-		if err != nil {
-			return false, err
-		}
-		held, err := c.ifHeld(ctx, &cl, clientv3.OpPut(c.resultKey(cl.Name), string(result), clientv3.WithLease(l.id)))
-		if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-			c.resultLeases.remove(l.id)
-		}
-		if err != nil || !held {
-			return stored && err == nil, err
-		}
-		// keep counts from the end of the write. If that was slow, the lease may have less left,
-		// and the result is written again on a longer one.
-		c.resultLeases.lastWriteTime.Store(int64(time.Since(start)))
-		if time.Until(l.expires) >= keep {
-			return true, nil
+	r, err := batch.One(ctx, func(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+		return c.remember(ctx, memos, false, report)
+	}, backend.Memo{Claim: cl, Result: result, Keep: keep})
+	return r.Held, err
+}
+
+func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+	return c.remember(ctx, memos, true, report)
+}
+
+// A resultWrite is a memo on its way to the store.
+type resultWrite struct {
+	*backend.Memo
+	position int   // in the batch
+	storedAt int64 // the revision, once it has been stored
+	lease    resultLease
+}
+
+func (c *conn) remember(ctx context.Context, memos []backend.Memo, release bool, report backend.Report[backend.Remembered]) (err error) {
+	var writes []resultWrite
+	for i := range memos {
+		if c.wasGranted(&memos[i].Claim) {
+			writes = append(writes, resultWrite{Memo: &memos[i], position: i})
+		} else {
+			report(i, backend.Remembered{}, nil)
 		}
 	}
+	for len(writes) > 0 {
+		start, ops := time.Now(), make([]clientv3.Op, len(writes))
+		for i := range writes {
+			if writes[i].lease, err = c.leaseFor(ctx, writes[i].Keep); err != nil {
+				return err
+			}
+			ops[i] = c.writeOp(&writes[i], release)
+		}
+		var again []resultWrite
+		for i, o := range c.run(ctx, c.send, ops) {
+			w := writes[i]
+			if errors.Is(o.err, rpctypes.ErrLeaseNotFound) {
+				c.resultLeases.remove(w.lease.id)
+			}
+			if o.err != nil || !o.txn.Succeeded && w.storedAt == 0 {
+				report(w.position, backend.Remembered{}, o.err)
+				continue
+			}
+			if release {
+				c.pool.Forget(&w.Claim)
+			}
+			// Keep counts from the end of the write. If that was slow, the lease may have less left,
+			// and the result is written again on a longer one.
+			c.resultLeases.lastWriteTime.Store(int64(time.Since(start)))
+			if w.storedAt = o.revision; o.txn.Succeeded && time.Until(w.lease.expires) < w.Keep {
+				again = append(again, w)
+			} else {
+				report(w.position, backend.Remembered{Held: true, Released: release}, nil)
+			}
+		}
+		writes = again
+	}
+	return nil
+}
+
+func (c *conn) writeOp(w *resultWrite, release bool) clientv3.Op {
+	resultKey := c.resultKey(w.Name)
+	then := []clientv3.Op{clientv3.OpPut(resultKey, string(w.Result), clientv3.WithLease(w.lease.id))}
+	if w.storedAt != 0 {
+		notReplaced := clientv3.Compare(clientv3.ModRevision(resultKey), "<", w.storedAt+1)
+		return clientv3.OpTxn([]clientv3.Cmp{notReplaced}, then, nil)
+	}
+	key := c.key(&w.Claim)
+	if release {
+		then = append(then, clientv3.OpDelete(key))
+	}
+	return clientv3.OpTxn(createdAt(key, w.Seq), then, nil)
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	resp, err := c.read(ctx, c.resultKey(name))
-	if err != nil || len(resp.Kvs) == 0 {
-		return nil, false, err
+	return batch.Recall(ctx, c, name)
+}
+
+func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	ops := make([]clientv3.Op, len(names))
+	for i, name := range names {
+		ops[i] = clientv3.OpGet(c.resultKey(name))
 	}
-	return resp.Kvs[0].Value, true, nil
+	for i, o := range c.run(ctx, c.send, ops) {
+		if kvs := o.read.GetKvs(); len(kvs) > 0 {
+			report(i, backend.Recalled{Result: kvs[0].Value, Found: true}, nil)
+		} else {
+			report(i, backend.Recalled{}, o.err)
+		}
+	}
+	return nil
 }

@@ -48,6 +48,13 @@ type deletion struct {
 	revision int64
 }
 
+func (all *watches) inUse(prefix string) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	w := all.byPrefix[prefix]
+	return w != nil && w.users > 0
+}
+
 // join returns the watch of a prefix, and starts it if need be.
 func (c *conn) join(prefix string) (w *watch, leave func()) {
 	all := &c.watches
@@ -107,11 +114,12 @@ func (c *conn) follow(ctx context.Context, prefix string, w *watch) {
 // wait implements backend.Standing.Wait. entries is the queue as it was at revision, up to the
 // waiting claim, with each entry's key as its ID. New claims go behind it, so only deletions can
 // change where it stands. wait applies those to entries until the claim is granted or gone. A claim
-// far from the front watches only the key that blocks it, and is checked when that goes.
+// far from the front watches only the key that blocks it, and is checked when that goes, unless
+// its client is watching the whole queue anyway.
 func (c *conn) wait(ctx context.Context, dir string, entries []backend.Entry, revision int64) (int64, error) {
 	last := len(entries) - 1
 	own, prefix := entries[last].ID, dir
-	if blockers := queue.Blockers(entries, last); last > nearFront && len(blockers) == 1 {
+	if blockers := queue.Blockers(entries, last); last > nearFront && len(blockers) == 1 && !c.watches.inUse(dir) {
 		prefix = entries[blockers[0]].ID
 	}
 	w, leave := c.join(prefix)

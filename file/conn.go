@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -68,20 +69,39 @@ func (c *conn) Ping(context.Context) error {
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	c.sweeper.Start()
 	return request[backend.Standing]{names: queue.Names(claims), purpose: toAcquire,
+		needs: func(items []int) selector {
+			if slices.ContainsFunc(items, func(i int) bool { return !claims[i].Behind }) {
+				return everything
+			}
+			return lastClaim
+		},
 		edit: func(i int, t *queue.Table, now time.Time) backend.Standing {
-			t.Enqueue(claims[i].Name, claims[i].Details, claims[i].NoWait, now)
-			return c.standing(&claims[i], t.Entries(claims[i].Name, now))
+			s := t.Acquire(&claims[i], now)
+			if claims[i].Behind {
+				return backend.Standing{State: backend.Waiting, Order: t.Seq()}
+			}
+			return c.withWait(&claims[i], s)
 		}}.run(ctx, c, report)
 }
 
+func upToLastOf(claims []backend.Claim) func(items []int) selector {
+	return func(items []int) selector {
+		ids := make([]string, len(items))
+		for j, i := range items {
+			ids[j] = claims[i].ID
+		}
+		return upTo(ids...)
+	}
+}
+
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return request[backend.Standing]{names: queue.Names(claims),
+	return request[backend.Standing]{names: queue.Names(claims), needs: upToLastOf(claims),
 		peek: func(i int, entries []backend.Entry) (backend.Standing, bool) {
-			standing := c.standing(&claims[i], entries)
+			standing := c.withWait(&claims[i], queue.Standing(entries, queue.Index(entries, claims[i].ID)))
 			return standing, standing.State == backend.Waiting
 		},
 		edit: func(i int, t *queue.Table, now time.Time) backend.Standing {
-			return c.standing(&claims[i], t.Entries(claims[i].Name, now))
+			return c.withWait(&claims[i], t.Check(claims[i].Name, claims[i].ID, now))
 		}}.run(ctx, c, report)
 }
 
@@ -94,7 +114,7 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 }
 
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	return request[bool]{names: queue.Names(claims),
+	return request[bool]{names: queue.Names(claims), needs: upToLastOf(claims),
 		edit: func(i int, t *queue.Table, now time.Time) bool { return t.Remove(claims[i].Name, claims[i].ID, now) },
 	}.run(ctx, c, report)
 }
@@ -110,18 +130,6 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 	return one(ctx, c, cl.Name, func(t *queue.Table, now time.Time) bool { return t.SetValue(cl.Name, cl.ID, cl.Seq, cl.Value, now) })
 }
 
-func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	defer c.sweeper.Within(keep + time.Second)
-	return one(ctx, c, cl.Name, func(t *queue.Table, now time.Time) bool {
-		return t.Remember(cl.Name, cl.ID, cl.Seq, queue.Result{Value: result, Expires: now.Add(keep)}, now)
-	})
-}
-
-func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	r, err := one(ctx, c, name, func(t *queue.Table, _ time.Time) queue.Result { return t.Save(name).Result })
-	return r.Value, err == nil && !r.Expires.IsZero(), err
-}
-
 // visit shows each lock of a stripe, after it has removed what has expired.
 func (s *stripe) visit(ctx context.Context, see func(name string, state queue.State)) error {
 	paths, err := s.files()
@@ -129,12 +137,12 @@ func (s *stripe) visit(ctx context.Context, see func(name string, state queue.St
 		if ctx.Err() != nil {
 			return cmp.Or(err, ctx.Err())
 		}
-		if name, state, ok := s.peek(path); ok {
+		if name, state, ok := s.peek(path, everything); ok {
 			see(name, state)
 			continue
 		}
 		err = cmp.Or(err, s.locked(ctx, toEdit, func() error {
-			return s.edit(path, "", toEdit, func(t *queue.Table, name string, _ time.Time) { see(name, t.Save(name)) })
+			return s.edit(path, "", toEdit, everything, func(t *queue.Table, name string, _ time.Time) { see(name, t.Save(name)) })
 		}))
 	}
 	return err

@@ -17,13 +17,7 @@ const canPeek = runtime.GOOS != "windows"
 // peek reads a lock without the guard, so that waiters and listings hold up nobody. It
 // fails if the file needs an edit, as when a claim has expired. It may see a write that
 // is half done, so a grant may rest on it only if the caller does have the guard.
-func (s *stripe) peek(path string) (name string, state queue.State, ok bool) {
-	return s.peekUpTo(path, "")
-}
-
-// peekUpTo leaves out what comes after the claim id, if there is one. A waiter depends
-// only on those before it, and decoding is most of what a poll costs.
-func (s *stripe) peekUpTo(path, id string) (name string, state queue.State, ok bool) {
+func (s *stripe) peek(path string, part selector) (name string, state queue.State, ok bool) {
 	if !canPeek {
 		return "", state, false
 	}
@@ -34,7 +28,7 @@ func (s *stripe) peekUpTo(path, id string) (name string, state queue.State, ok b
 		return "", state, errors.Is(err, fs.ErrNotExist)
 	}
 	now := time.Now()
-	if name, state, err = decode(cutAfter(content, id)); err != nil || limitExpiries(state, now) {
+	if name, state, err = decode(part(content).content); err != nil || limitExpiries(state, now) {
 		return "", state, false
 	}
 	for _, expires := range state.Expires {

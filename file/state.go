@@ -61,17 +61,6 @@ func decode(content []byte) (name string, s queue.State, err error) {
 	return string(file.Name), s, nil
 }
 
-// cutAfter ends a file's content after the claim id. Its strings have no braces or
-// quotes, so a search finds the place.
-func cutAfter(content []byte, id string) []byte {
-	if start := bytes.Index(content, []byte(`{"id":"`+id+`"`)); start >= 0 {
-		if length := bytes.IndexByte(content[start:], '}'); length >= 0 {
-			return append(content[:start+length], "}]}"...)
-		}
-	}
-	return content
-}
-
 // limitExpiries gives no claim more than its TTL from now, which it has only if the
 // clock has gone back. It says whether it changed any.
 func limitExpiries(s queue.State, now time.Time) (changed bool) {
@@ -83,19 +72,21 @@ func limitExpiries(s queue.State, now time.Time) (changed bool) {
 	return changed
 }
 
-// edit runs change on a table with one lock's state, and saves the outcome. If name
+// edit runs change on a table with a part of one lock's state, and saves the outcome. If name
 // is empty it is taken from the file. The stripe must be locked.
-func (s *stripe) edit(path, name string, p purpose, change func(t *queue.Table, name string, now time.Time)) error {
+func (s *stripe) edit(path, name string, p purpose, part selector, change func(t *queue.Table, name string, now time.Time)) error {
 	before, err := os.ReadFile(path)
 	exists, now := err == nil, time.Now()
 	if !exists && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	var state queue.State
+	shown := part(before)
 	// A power cut, which also ends all holders, can leave a file empty or zeroed.
 	if len(bytes.Trim(before, "\x00")) > 0 {
 		var inFile string
-		if inFile, state, err = decode(before); err != nil {
+		if inFile, state, err = decode(shown.content); err != nil {
+			shown = excerpt{}
 			info, err := os.Stat(path)
 			if err != nil || name == "" {
 				return err
@@ -114,7 +105,7 @@ func (s *stripe) edit(path, name string, p purpose, change func(t *queue.Table, 
 	change(&t, name, now)
 
 	state = t.Save(name)
-	after, durable := encode(name, state), !state.Result.Expires.IsZero()
+	after, durable := shown.restore(encode(name, state)), !state.Result.Expires.IsZero()
 	switch {
 	case after == nil && exists:
 		return s.folder.remove(path)

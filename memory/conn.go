@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/queue"
 )
@@ -58,7 +59,7 @@ func (c *conn) Ping(context.Context) error { return c.locked(func(time.Time) {})
 
 func (c *conn) Acquire(_ context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 	return each(c, claims, report, func(cl *backend.Claim, now time.Time) backend.Standing {
-		return c.withWait(cl, c.table.Enqueue(cl.Name, cl.Details, cl.NoWait, now))
+		return c.withWait(cl, c.table.Acquire(cl, now))
 	})
 }
 
@@ -136,9 +137,16 @@ func (c *conn) Remember(_ context.Context, cl backend.Claim, result []byte, keep
 	return held, err
 }
 
-func (c *conn) Recall(_ context.Context, name string) (result []byte, found bool, err error) {
-	err = c.locked(func(now time.Time) { result, found = c.table.Recall(name, now) })
-	return bytes.Clone(result), found, err
+func (c *conn) RememberAll(_ context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+	return each(c, memos, report, c.table.Record)
+}
+
+func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
+	return batch.Recall(ctx, c, name)
+}
+
+func (c *conn) RecallAll(_ context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	return each(c, names, report, func(name *string, now time.Time) backend.Recalled { return c.table.Recall(*name, now) })
 }
 
 func (c *conn) Residue(context.Context) (names []string, err error) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/queue"
 )
 
@@ -25,6 +26,7 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 	c.sweeper.Start()
 	c.reserve.add(c.pool, claims)
 	var found queues
+	var summed map[string][]backend.Claim
 	err := c.do(ctx, acquiring, func(s *session) (err error) {
 		if err := s.beforeWrite(ctx); err != nil {
 			return err
@@ -38,18 +40,63 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 				return err
 			}
 		}
-		found, err = c.readQueues(ctx, s, first, queue.Names(claims), false)
+		summed = c.worthSumming(s.server, claims)
+		found, err = c.readQueues(ctx, s, first, c.afterInsert(claims, summed))
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return c.reportStandings(ctx, found, claims, func(i int, s backend.Standing, err error) {
+	answer := func(i int, s backend.Standing, err error) {
 		if s.State == backend.Absent && err == nil { // its row is there, and must not stay
 			err = fmt.Errorf("the insert took longer than the TTL of %v", claims[i].TTL)
 		}
 		report(i, s, err)
-	})
+	}
+	known, unsure := batch.NewPart[backend.Claim](answer), batch.NewPart[backend.Claim](answer)
+	for i := range claims {
+		cl := &claims[i]
+		entries := found.live[cl.Name]
+		switch at := queue.Index(entries, cl.ID); {
+		case at >= 0 && cl.Behind:
+			answer(i, backend.Standing{State: backend.Waiting, Order: entries[at].Seq, Ref: strconv.FormatInt(entries[at].Seq, 10)}, nil)
+		case at >= 0 && summed[cl.Name] != nil && !entries[at].Granted:
+			c.crowded.Note(cl.Name, struct{}{}, false)
+			unsure.Add(i, *cl)
+		default:
+			c.crowded.Note(cl.Name, struct{}{}, len(entries) >= queue.Long && entries[len(entries)-1].Granted)
+			known.Add(i, *cl)
+		}
+	}
+	if err := c.reportStandings(ctx, found, known.Items, known.Report); err != nil || len(unsure.Items) == 0 {
+		return err
+	}
+	return c.Check(ctx, unsure.Items, unsure.Report)
+}
+
+// worthSumming returns the claims on each name that lately had many holders and no waiter.
+func (c *conn) worthSumming(sv *server, claims []backend.Claim) map[string][]backend.Claim {
+	byName := map[string][]backend.Claim{}
+	for i := range claims {
+		if _, crowded := c.crowded.Get(claims[i].Name); crowded && sv.readCommitted == "" { // that ending does not cover a union
+			byName[claims[i].Name] = append(byName[claims[i].Name], claims[i])
+		}
+	}
+	return byName
+}
+
+// afterInsert reads the claims' queues whole, unless they are summed or the claim is Behind.
+func (c *conn) afterInsert(claims []backend.Claim, summed map[string][]backend.Claim) (r reading) {
+	r.rows = "namespace = " + c.namespace + " AND (" + list(claims, " OR ", func(cl *backend.Claim) string {
+		if r.results = r.results || cl.SeeksResult; cl.Behind || summed[cl.Name] != nil {
+			return key(cl)
+		}
+		return "resource = " + literal(cl.Name)
+	}) + ")"
+	for name, own := range summed {
+		r.sums = append(r.sums, c.sumOf(name, own))
+	}
+	return r
 }
 
 // A stripe is a counter, and the claims that take their seq from it.

@@ -19,6 +19,7 @@ type conn struct {
 	namespace string // as a literal
 	timeout   time.Duration
 	sweeper   background.Task
+	crowded   queue.Recent[struct{}] // the names that have many holders
 }
 
 func connect(db *sql.DB, owned bool, s backend.Settings) *conn {
@@ -96,7 +97,7 @@ func (c *conn) renew(ctx context.Context, s *session, claims []backend.Claim) (a
 	if err != nil {
 		return nil, err
 	}
-	found, err := c.readQueues(ctx, s, "", queue.Names(claims), false)
+	found, err := c.readQueues(ctx, s, "", reading{rows: c.rowsNamed(queue.Names(claims)...)})
 	if err != nil {
 		return nil, err
 	}
@@ -185,7 +186,7 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string
 // SetValue also raises the expiry by 1, as extend does, so that the row counts as changed even
 // if it had the value already.
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	changed, err := c.write(ctx, "UPDATE anylock_claims SET value = "+literal(cl.Value)+", expires_us = expires_us + 1 WHERE "+c.heldRowOf(cl))
+	changed, err := c.write(ctx, "UPDATE anylock_claims SET value = "+literal(cl.Value)+", expires_us = expires_us + 1 WHERE "+c.heldRowsOf(cl))
 	return changed > 0, err
 }
 

@@ -56,10 +56,16 @@ func (c *conn) liveRowsOf(claims ...backend.Claim) string {
 	}) + ") AND " + live
 }
 
-// heldRowOf picks a claim's row if that is live and has the claim's Seq.
-func (c *conn) heldRowOf(cl backend.Claim) string {
-	return fmt.Sprintf("%s AND seq = %d AND %s", c.rowsOf(cl), cl.Seq, live)
+// heldRowsOf picks each claim's row if that is live and has the claim's Seq.
+func (c *conn) heldRowsOf(claims ...backend.Claim) string {
+	return "namespace = " + c.namespace + " AND (" + list(claims, " OR ", func(cl *backend.Claim) string {
+		return fmt.Sprintf("%s AND seq = %d", key(cl), cl.Seq)
+	}) + ") AND " + live
 }
+
+// hasResult is the condition that a result is stored under the name of a claim's row.
+const hasResult = "EXISTS (SELECT 1 FROM anylock_results r WHERE r.namespace = anylock_claims.namespace " +
+	"AND r.resource = anylock_claims.resource AND r." + live + ")"
 
 func key(cl *backend.Claim) string {
 	return "resource = " + literal(cl.Name) + " AND claim = " + literal(cl.ID)

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"hash/crc32"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -79,6 +80,12 @@ func each[T, V any](items []T, value func(*T) V) []V {
 func resources(names []string) [][]byte {
 	return each(names, func(s *string) []byte { return []byte(*s) })
 }
+
+// queuesOf has each of the claims' names once.
+func queuesOf(claims []backend.Claim) [][]byte {
+	return resources(slices.Compact(slices.Sorted(slices.Values(queue.Names(claims)))))
+}
+
 func ids(claims []backend.Claim) []string {
 	return each(claims, func(cl *backend.Claim) string { return cl.ID })
 }
@@ -96,9 +103,16 @@ func (c *conn) standings(ctx context.Context, claims []backend.Claim, first ...s
 		Seq       int64
 		Granted   bool
 		LeftMilli int64 // until a claim ahead could expire
+		NoResult  bool
 	}
 	mark := c.inbox.Mark()
-	r := newRequest(ordinary, append(first, with(selectStandings, resources(queue.Names(claims)), ids(claims)))...)
+	query := selectStandings
+	if !slices.ContainsFunc(claims, func(cl backend.Claim) bool { return !cl.Behind }) {
+		query = selectSeqs
+	} else if slices.ContainsFunc(claims, func(cl backend.Claim) bool { return cl.SeeksResult }) {
+		query = selectStandingsAndResults
+	}
+	r := newRequest(ordinary, append(first, with(query, queuesOf(claims), ids(claims), queue.Last(claims)))...)
 	rows, err := run(ctx, c, r, pgx.RowToStructByPos[row])
 	if err != nil {
 		return nil, err
@@ -110,11 +124,15 @@ func (c *conn) standings(ctx context.Context, claims []backend.Claim, first ...s
 		}
 		found := rows[i]
 		if found.Granted {
-			return backend.Standing{State: backend.Granted, Seq: found.Seq}
+			return backend.Standing{State: backend.Granted, Seq: found.Seq, NoResult: found.NoResult}
 		}
-		return backend.Standing{State: backend.Waiting, Wait: func(ctx context.Context) (int64, error) {
-			return c.inbox.Wait(ctx, found.ID, mark, time.Duration(found.LeftMilli+1)*time.Millisecond), nil
-		}}
+		s := backend.Standing{State: backend.Waiting, Order: found.Seq, Ref: strconv.FormatInt(found.Seq, 10)}
+		if query != selectSeqs {
+			s.Wait = func(ctx context.Context) (int64, error) {
+				return c.inbox.Wait(ctx, found.ID, mark, time.Duration(found.LeftMilli+1)*time.Millisecond), nil
+			}
+		}
+		return s
 	}), nil
 }
 
@@ -198,7 +216,7 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 		Locked bool
 	}
 	for tries := 1; ; tries++ {
-		rows, err := run(ctx, c, newRequest(renewal, with(renewClaims, resources(queue.Names(claims)), ids(claims),
+		rows, err := run(ctx, c, newRequest(renewal, with(renewClaims, queuesOf(claims), ids(claims),
 			each(claims, func(cl *backend.Claim) int64 { return cl.Seq }))), pgx.RowToStructByPos[row])
 		if err != nil {
 			return err
@@ -224,10 +242,14 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 	}
 }
 
-// Release locks the counters too, so that it misses no claim that is being made.
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
-	names := resources(queue.Names(claims))
-	r := newRequest(finishing, lock(claims, 0), with(notifyNext, names, ids(claims)), with(deleteClaims, names, ids(claims)))
+	return c.remove(ctx, claims, with(deleteClaims, queuesOf(claims), ids(claims)), report)
+}
+
+// remove runs a statement that deletes all of the claims, and reports which it returned. It locks
+// the counters too, so that it misses no claim that is being made.
+func (c *conn) remove(ctx context.Context, claims []backend.Claim, deletion statement, report backend.Report[bool]) error {
+	r := newRequest(finishing, lock(claims, 0), with(notifyNext, queuesOf(claims), ids(claims)), deletion)
 	found, err := c.column(ctx, r)
 	if err != nil {
 		return err
@@ -255,21 +277,6 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 	changed, err := c.column(ctx, newRequest(finishing,
 		with(updateRecord, [][]byte{[]byte(cl.Name)}, cl.ID, cl.Seq, layout.Record(&cl.Details))))
 	return len(changed) > 0, err
-}
-
-func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	defer c.sweeper.Within(keep + time.Second)
-	changed, err := c.column(ctx, newRequest(finishing,
-		with(upsertResult, [][]byte{[]byte(cl.Name)}, cl.ID, cl.Seq, keep.Microseconds(), result)))
-	return len(changed) > 0, err
-}
-
-func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	results, err := c.column(ctx, newRequest(ordinary, with(selectResult, []byte(name))))
-	if len(results) == 0 {
-		return nil, false, err
-	}
-	return []byte(results[0]), true, nil
 }
 
 func (c *conn) Residue(ctx context.Context) ([]string, error) {

@@ -46,17 +46,26 @@ const (
 	// grantRule is backend.Grant.
 	grantRule = `count(*) OVER ahead <= greatest(min(max_holders) OVER ahead, 1)`
 
-	withQueue = `
+	queueOf = `
 WITH queue AS (
   SELECT resource, claim, seq, max_holders, channel, ` + grantRule + ` AS granted, min(expires) OVER ahead AS first_expiry
-  FROM anylock_claims WHERE ` + live + ` ` + ahead + `
-)`
+  FROM anylock_claims WHERE ` + live
+	withQueue = queueOf + ` ` + ahead + `)`
 )
 
-// selectStandings describes the claims with the IDs $3.
-const selectStandings = withQueue + `
-SELECT claim, seq, granted, (extract(epoch FROM first_expiry - clock_timestamp()) * 1000)::bigint
+// selectStandings describes the claims with the IDs $3, whose seqs are at most $4. Its last
+// column says that there is no result, if that is known.
+const selectStandings = describeClaims + `, false FROM queue WHERE claim = ANY ($3::text[])`
+
+const describeClaims = queueOf + ` AND seq <= $4::bigint ` + ahead + `)
+SELECT claim, seq, granted, (extract(epoch FROM first_expiry - clock_timestamp()) * 1000)::bigint`
+
+const selectStandingsAndResults = describeClaims + `,
+  NOT EXISTS (SELECT FROM anylock_results r WHERE namespace = $1 AND r.resource = queue.resource AND expires > now())
 FROM queue WHERE claim = ANY ($3::text[])`
+
+// selectSeqs is selectStandings with no look at the queue.
+const selectSeqs = `SELECT claim, seq, false, 0, false FROM anylock_claims WHERE ` + live + ` AND claim = ANY ($3::text[])`
 
 const selectQueues = `SELECT resource, claim, seq, max_holders, record FROM anylock_claims WHERE ` + live
 
@@ -93,11 +102,10 @@ SELECT count(pg_notify(channel, claim || ' ' || seq)) FROM next WHERE admitted A
 // deleteClaims removes the claims with the resources $2 and the IDs $3, and returns
 // those that had not expired.
 const deleteClaims = `
-WITH deleted AS (
-  DELETE FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[]) AND (claim = ANY ($3::text[])) IS TRUE
-  RETURNING claim, expires
-)
-SELECT claim FROM deleted WHERE expires > now()`
+WITH deleted AS (` + deleteByID + ` RETURNING claim, expires) SELECT claim FROM deleted WHERE expires > now()`
+
+const deleteByID = `
+DELETE FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[]) AND (claim = ANY ($3::text[])) IS TRUE`
 
 // selectNames returns up to $4 names after $2 that start with $3. A name has at most $5 bytes.
 const selectNames = `
@@ -119,7 +127,20 @@ FROM anylock_claims WHERE ` + held + ` FOR SHARE
 ON CONFLICT (namespace, resource) DO UPDATE SET expires = excluded.expires, result = excluded.result
 RETURNING resource`
 
-const selectResult = `SELECT result FROM anylock_results WHERE namespace = $1 AND resource = $2::bytea AND expires > now()`
+// moveToResults is deleteClaims, but also stores a result for each claim that was granted with the seq
+// in $4, and returns those. $5 has the microseconds to keep each of the results $6 for.
+const moveToResults = withQueue + `, deleted AS (` + deleteByID + ` RETURNING resource, claim, seq, expires
+), held AS (
+  SELECT resource, claim, keep, result
+  FROM deleted JOIN unnest($3::text[], $4::bigint[], $5::bigint[], $6::bytea[]) AS memo (claim, seq, keep, result) USING (claim, seq)
+  WHERE expires > clock_timestamp() AND (claim IN (SELECT claim FROM queue WHERE granted)) IS TRUE
+), stored AS (
+  INSERT INTO anylock_results SELECT $1::text, resource, clock_timestamp() + keep * interval '1 us', coalesce(result, '') FROM held
+  ON CONFLICT (namespace, resource) DO UPDATE SET expires = excluded.expires, result = excluded.result
+)
+SELECT claim FROM held`
+
+const selectResults = `SELECT resource, result FROM anylock_results WHERE ` + live
 
 // deleteExpired removes up to $2 rows of each table, and returns the larger count. It waits
 // for no row, since a release could be waiting for one that it has already locked.

@@ -62,7 +62,7 @@ func (c *conn) createTables(ctx context.Context) error {
 
 // Ping also makes the tables if they are missing, and refuses them if they are unsafe.
 func (c *conn) Ping(ctx context.Context) error {
-	hazards, err := c.column(ctx, staleRead(with(selectResult, []byte{}), with(selectHazards)))
+	hazards, err := c.column(ctx, staleRead(with(selectResults, [][]byte{}), with(selectHazards)))
 	if len(hazards) > 0 {
 		err = fmt.Errorf("%w: %s", backend.ErrInvalid, strings.Join(hazards, "; "))
 	}

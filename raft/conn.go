@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 )
 
@@ -43,6 +44,14 @@ func (c *conn) item(cl *backend.Claim) item {
 	return item{Key: c.prefix + cl.Name, ID: cl.ID, Seq: cl.Seq}
 }
 
+func (c *conn) named(names []string) []item {
+	items := make([]item, len(names))
+	for i, name := range names {
+		items[i].Key = c.prefix + name
+	}
+	return items
+}
+
 func sendBatch[R any](ctx context.Context, c *conn, op op, claims []backend.Claim, report backend.Report[R], result func(item, answer) R) error {
 	items := make([]item, len(claims))
 	for i := range claims {
@@ -50,6 +59,10 @@ func sendBatch[R any](ctx context.Context, c *conn, op op, claims []backend.Clai
 			items[i].NoWait, items[i].Data = claims[i].NoWait, layout.Record(&claims[i].Details)
 		}
 	}
+	return sendItems(ctx, c, op, items, report, result)
+}
+
+func sendItems[R any](ctx context.Context, c *conn, op op, items []item, report backend.Report[R], result func(item, answer) R) error {
 	r, err := c.send(ctx, command{Op: op, Items: items})
 	if err != nil {
 		return err
@@ -69,7 +82,7 @@ func (c *conn) one(ctx context.Context, op op, it item) (answer, error) {
 }
 
 func (c *conn) standing(it item, a answer) backend.Standing {
-	s := backend.Standing{State: a.State, Seq: a.Seq}
+	s := backend.Standing{State: a.State, Seq: a.Seq, Order: a.Order, NoResult: a.NoResult}
 	if s.State == backend.Waiting {
 		s.Wait = func(ctx context.Context) (int64, error) {
 			// The request keeps its own deadline, so that a short wait is no sign of a bad node.
@@ -100,11 +113,7 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
-	claims := make([]backend.Claim, len(names))
-	for i, name := range names {
-		claims[i].Name = name
-	}
-	return sendBatch(ctx, c, opInspect, claims, report, func(_ item, a answer) []backend.Entry { return a.Entries })
+	return sendItems(ctx, c, opInspect, c.named(names), report, func(_ item, a answer) []backend.Entry { return a.Entries })
 }
 
 func (c *conn) list(ctx context.Context, op op, prefix string) ([]string, error) {
@@ -131,15 +140,29 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	it := c.item(&cl)
-	it.Data, it.Keep = result, keep.Microseconds()
-	a, err := c.one(ctx, opRemember, it)
-	return a.OK, err
+	r, err := batch.One(ctx, c.RememberAll, backend.Memo{Claim: cl, Result: result, Keep: keep})
+	return r.Held, err
+}
+
+// RememberAll releases nothing. That would take a new kind of log entry, which a node of an earlier
+// release could not apply.
+func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+	items := make([]item, len(memos))
+	for i := range memos {
+		items[i] = c.item(&memos[i].Claim)
+		items[i].Data, items[i].Keep = memos[i].Result, memos[i].Keep.Microseconds()
+	}
+	return sendItems(ctx, c, opRemember, items, report, func(_ item, a answer) backend.Remembered { return backend.Remembered{Held: a.OK} })
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	a, err := c.one(ctx, opRecall, item{Key: c.prefix + name})
-	return append([]byte(nil), a.Result...), a.OK, err
+	return batch.Recall(ctx, c, name)
+}
+
+func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	return sendItems(ctx, c, opRecall, c.named(names), report, func(_ item, a answer) backend.Recalled {
+		return backend.Recalled{Result: a.Result, Found: a.OK}
+	})
 }
 
 func (c *conn) Residue(ctx context.Context) ([]string, error) { return c.list(ctx, opResidue, "") }

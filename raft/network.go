@@ -61,6 +61,9 @@ type answer struct {
 	OK      bool
 	Entries []backend.Entry
 	Result  []byte
+	// A node of the first release leaves these out.
+	Order    int64
+	NoResult bool
 }
 
 // errUnsent marks a failure after which a request can be sent again.

@@ -75,8 +75,8 @@ func (s *state) Apply(entry *raft.Log) any {
 		switch a := &r.Answers[i]; cmd.Op {
 		case opAcquire:
 			d := layout.ParseRecord(it.ID, it.Data)
-			standing := s.table.Enqueue(it.Key, d, it.NoWait, now)
-			a.State, a.Seq = standing.State, standing.Seq
+			standing := s.table.Acquire(&backend.Claim{Name: it.Key, Details: d, NoWait: it.NoWait, SeeksResult: true}, now)
+			a.State, a.Seq, a.Order, a.NoResult = standing.State, standing.Seq, standing.Order, standing.NoResult
 			s.expireBy(now.Add(d.TTL))
 		case opRelease, opExpire:
 			a.OK = s.table.Remove(it.Key, it.ID, now)
@@ -115,7 +115,8 @@ func (s *state) read(cmd *command) *reply {
 		case opResidue:
 			r.Names = slices.DeleteFunc(s.table.All(), func(key string) bool { return !strings.HasPrefix(key, it.Key) })
 		case opRecall:
-			a.Result, a.OK = s.table.Recall(it.Key, now)
+			recalled := s.table.Recall(it.Key, now)
+			a.Result, a.OK = recalled.Result, recalled.Found
 		default:
 			return &reply{Err: fmt.Sprintf("operation %d is from a later release", cmd.Op)}
 		}

@@ -62,6 +62,7 @@ func (c *conn) Ping(ctx context.Context) error {
 }
 
 func claimName(cl *backend.Claim) string { return cl.Name }
+func itself(name *string) string         { return *name }
 
 // run sends a batch, and gives answer each item's position in it and in its reply.
 func run[T, R any](ctx context.Context, c *conn, items []T, name func(*T) string, replicas int,
@@ -82,7 +83,7 @@ func run[T, R any](ctx context.Context, c *conn, items []T, name func(*T) string
 
 // one sends a call that is about one name.
 func (c *conn) one(ctx context.Context, name string, replicas int, call *redisq.Call) (reply redisq.Reply, err error) {
-	failure := run(ctx, c, []string{name}, func(s *string) string { return *s }, replicas,
+	failure := run(ctx, c, []string{name}, itself, replicas,
 		func([]string) *redisq.Call { return call },
 		func(_ int, r redisq.Reply, e error) { reply, err = r, e },
 		func(_ *string, r redisq.Reply, _ int) redisq.Reply { return r })
@@ -105,7 +106,7 @@ func (c *conn) stand(ctx context.Context, claims []backend.Claim, build func([]b
 			place, id := r.Place(j), cl.ID
 			switch {
 			case place.Seq > 0:
-				return backend.Standing{State: backend.Granted, Seq: place.Seq, From: sent}
+				return backend.Standing{State: backend.Granted, Seq: place.Seq, From: sent, NoResult: cl.SeeksResult && place.NoResult}
 			case !place.Present():
 				return backend.Standing{}
 			}
@@ -135,7 +136,7 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
-	return run(ctx, c, names, func(s *string) string { return *s }, 0, c.keys.Inspect, report,
+	return run(ctx, c, names, itself, 0, c.keys.Inspect, report,
 		func(_ *string, r redisq.Reply, j int) []backend.Entry { return r.Entries(j) })
 }
 
@@ -149,20 +150,6 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) ([]string, stri
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 	r, err := c.one(ctx, cl.Name, c.replicas, c.keys.SetValue(&cl))
 	return err == nil && r.Place(0).Present(), err
-}
-
-func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	r, err := c.one(ctx, cl.Name, c.replicas, c.keys.Remember(&cl, result, keep))
-	return err == nil && r.Place(0).Present(), err
-}
-
-func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	r, err := c.one(ctx, name, 0, c.keys.Recall(name))
-	if err != nil {
-		return nil, false, err
-	}
-	result, found := r.Result()
-	return result, found, nil
 }
 
 func (c *conn) Close(ctx context.Context) (err error) {

@@ -46,7 +46,7 @@ func connect(clients []*redis.Client, owned bool, s backend.Settings, o options)
 	return c
 }
 
-func (*conn) Info() backend.Info       { return backend.Info{Name: "redlock"} }
+func (*conn) Info() backend.Info       { return backend.Info{Name: "redlock", GroupsSharers: true} }
 func (*conn) Classify(err error) error { return redisq.Classify(err) }
 
 // propose broadcasts a call with a floor, which is a number higher than all that this client has

@@ -11,6 +11,7 @@ type tally struct {
 	votes, present int
 	seq            int64 // the highest
 	agree          int   // the votes with that seq
+	noResult       int   // the votes that came with that word
 	// checkAfter is the time until a holder could expire on one of the servers.
 	checkAfter time.Duration
 }
@@ -22,6 +23,9 @@ func count(r *round[redisq.Reply], item int) tally {
 		case p.Seq > 0:
 			t.votes++
 			t.present++
+			if p.NoResult {
+				t.noResult++
+			}
 			if p.Seq > t.seq {
 				t.seq, t.agree = p.Seq, 0
 			}

@@ -2,71 +2,99 @@ package redlock
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/redisq"
 )
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	return c.write(ctx, cl, c.keys.SetValue)
+	return batch.One(ctx, func(ctx context.Context, memos []backend.Memo, report backend.Report[bool]) error {
+		return c.write(ctx, memos, report, func(memos []backend.Memo) *redisq.Call { return c.keys.SetValue(&memos[0].Claim) })
+	}, backend.Memo{Claim: cl})
 }
 
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	stored := append(fmt.Appendf(nil, "%d ", cl.Seq), result...)
-	return c.write(ctx, cl, func(cl *backend.Claim) *redisq.Call { return c.keys.Remember(cl, stored, keep) })
+	r, err := batch.One(ctx, c.RememberAll, backend.Memo{Claim: cl, Result: result, Keep: keep})
+	return r.Held, err
 }
 
-// write first confirms the grant with a renewal. No one server can do that: it may have
-// numbered the grant in its own way, or still vote for a claim that has lost its majority.
-func (c *conn) write(ctx context.Context, cl backend.Claim, build func(*backend.Claim) *redisq.Call) (bool, error) {
-	var renewal backend.Renewal
-	var failure error
-	err := c.Renew(ctx, []backend.Claim{cl}, func(_ int, r backend.Renewal, err error) { renewal, failure = r, err })
-	if !renewal.Alive {
-		return false, cmp.Or(err, failure)
+// RememberAll releases nothing. A write that reaches too few servers must be repeated, and the claim
+// then needs all its votes.
+func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+	numbered := make([]backend.Memo, len(memos))
+	for i, m := range memos {
+		m.Result = append(fmt.Appendf(nil, "%d ", m.Seq), m.Result...)
+		numbered[i] = m
 	}
-	cl.Seq = 0 // which matches any number
-	r := c.broadcast(c.guard(build(&cl)))
-	if err := r.await(ctx, settled(r, 1, votes)); err != nil {
-		return false, err
-	}
-	return r.isMajority(count(r, 0).votes)
+	return c.write(ctx, numbered, func(i int, held bool, err error) { report(i, backend.Remembered{Held: held}, err) },
+		func(memos []backend.Memo) *redisq.Call { return c.keys.Remember(memos, false) })
 }
 
-// Recall gives the latest holder's result. An earlier one that had lost its majority may
-// still have written to the other servers.
-func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	type record struct {
-		result []byte
-		found  bool
-	}
-	calls := []*redisq.Call{c.keys.Recall(name)}
-	r := ask(ctx, c, func(n *node) (rec record, err error) {
-		got := n.Run(ctx, calls, 0)[0]
-		if got.Err == nil {
-			rec.result, rec.found = got.Reply.Result()
+// write first confirms the grants with a renewal. No one server can do that: it may have
+// numbered a grant in its own way, or still vote for a claim that has lost its majority.
+func (c *conn) write(ctx context.Context, memos []backend.Memo, report backend.Report[bool], build func([]backend.Memo) *redisq.Call) error {
+	held := batch.NewPart[backend.Memo](report)
+	err := c.Renew(ctx, batch.Claims(memos), func(i int, r backend.Renewal, err error) {
+		if m := memos[i]; r.Alive {
+			m.Seq = 0 // which matches any number
+			held.Add(i, m)
+		} else {
+			report(i, false, err)
 		}
-		return rec, got.Err
+	})
+	if len(held.Items) == 0 {
+		return err
+	}
+	r := c.broadcast(c.guard(build(held.Items)))
+	if err := r.await(ctx, settled(r, len(held.Items), votes)); err != nil {
+		return err
+	}
+	for i := range held.Items {
+		written, err := r.isMajority(count(r, i).votes)
+		held.Report(i, written, err)
+	}
+	return nil
+}
+
+func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
+	return batch.Recall(ctx, c, name)
+}
+
+func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	calls := []*redisq.Call{c.keys.Recall(names)}
+	r := ask(ctx, c, func(n *node) (redisq.Reply, error) {
+		got := n.Run(ctx, calls, 0)[0]
+		return got.Reply, got.Err
 	})
 	if err := r.await(ctx, nil); err != nil {
-		return nil, false, err
+		return err
 	}
-	var latest record
+	for i := range names {
+		latest, err := latestResult(r, i)
+		report(i, latest, err)
+	}
+	return nil
+}
+
+// latestResult gives the latest holder's. An earlier one that had lost its majority may
+// still have written to the other servers.
+func latestResult(r *round[redisq.Reply], item int) (latest backend.Recalled, _ error) {
 	var highest int64
 	for _, a := range r.answers {
-		digits, result, _ := bytes.Cut(a.value.result, []byte(" "))
+		stored := a.value.Result(item)
+		digits, result, _ := bytes.Cut(stored.Result, []byte(" "))
 		seq, err := strconv.ParseInt(string(digits), 10, 64)
-		if a.value.found && err != nil {
-			return nil, false, fmt.Errorf("%w: server %d has a result that cannot be read", backend.ErrInvalid, a.node+1)
+		if stored.Found && err != nil {
+			return backend.Recalled{}, fmt.Errorf("%w: server %d has a result that cannot be read", backend.ErrInvalid, a.node+1)
 		}
 		if seq > highest {
-			latest, highest = record{result, true}, seq
+			latest, highest = backend.Recalled{Result: result, Found: true}, seq
 		}
 	}
-	return latest.result, latest.found, nil
+	return latest, nil
 }

@@ -52,7 +52,7 @@ func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]ba
 		case t.votes < b.majority:
 			lost = append(lost, i)
 		case t.agree >= b.majority && !hasPermits(&cl):
-			report(i, backend.Standing{State: backend.Granted, Seq: t.seq, From: b.sent}, nil)
+			report(i, b.grant(i, t.seq), nil)
 		default:
 			cl.Seq = t.seq
 			unsure, winners = append(unsure, i), append(winners, cl)
@@ -67,7 +67,7 @@ func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]ba
 			case confirmed[j]:
 				// Validity counts from the votes, and not from their confirmation. If a vote
 				// expired in between, a later holder may have come and gone.
-				report(i, backend.Standing{State: backend.Granted, Seq: winners[j].Seq, From: b.sent}, nil)
+				report(i, b.grant(i, winners[j].Seq), nil)
 			default:
 				b.claims[i].Seq = winners[j].Seq // confirm has renumbered its votes
 				lost = append(lost, i)
@@ -78,56 +78,14 @@ func (c *conn) vote(ctx context.Context, claims []backend.Claim, build func([]ba
 	return nil
 }
 
-func hasPermits(cl *backend.Claim) bool { return cl.Limit > 1 && cl.Limit < backend.Unlimited }
-
-// confirm says which of some claims that have a majority of votes may hold. It writes each claim's
-// Seq back to a majority. The next holder's majority shares a server with that one, and so gives
-// a higher number.
-//
-// For a permit a majority is not enough. Each server votes for up to Limit claims, so with three
-// servers and two permits, three claims can have two votes each. A permit therefore also reads the
-// queues, after it has its votes. It counts each other claim that would have a majority if all the
-// servers that did not answer voted for it, and holds only if there are fewer than Limit.
-//
-// To see that this is safe, take any claims that hold at the same time, and among them the one
-// whose read began last. Each of the others had a majority before its own read, and still has it.
-// Any two majorities share a server, so the last read finds each of them. Each of their voters
-// either shows its vote or does not answer, so the read counts them all. As the last claim was
-// confirmed, the others are fewer than its Limit.
-func (c *conn) confirm(ctx context.Context, claims []backend.Claim) ([]bool, error) {
-	agreed := c.broadcast(c.guard(c.keys.Renew(claims, true)))
-	var names []string
-	for i := range claims {
-		if hasPermits(&claims[i]) {
-			names = append(names, claims[i].Name)
-		}
-	}
-	var seen *round[redisq.Reply]
-	if len(names) > 0 {
-		seen = c.broadcast(c.guard(c.keys.Inspect(names)))
-		if err := seen.await(ctx, func() bool { return !undecided(seen, len(names)) }); err != nil {
-			return nil, err
-		}
-	}
-	if err := agreed.await(ctx, settled(agreed, len(claims), votes)); err != nil {
-		return nil, err
-	}
-	confirmed, j := make([]bool, len(claims)), 0
-	for i := range claims {
-		confirmed[i] = count(agreed, i).votes >= agreed.majority
-		if !hasPermits(&claims[i]) {
-			continue
-		}
-		others := 0
-		for _, s := range sightings(seen, j) {
-			if s.ID != claims[i].ID && s.votes+seen.unknown() >= seen.majority {
-				others++
-			}
-		}
-		confirmed[i], j = confirmed[i] && others < claims[i].Limit, j+1
-	}
-	return confirmed, nil
+// grant is the standing of a claim with a majority. An earlier holder's result is on a majority too, so
+// one of the voters would have it.
+func (b *ballot) grant(i int, seq int64) backend.Standing {
+	t := count(b.round, i)
+	return backend.Standing{State: backend.Granted, Seq: seq, From: b.sent, NoResult: b.claims[i].SeeksResult && t.noResult == t.votes}
 }
+
+func hasPermits(cl *backend.Claim) bool { return cl.Limit > 1 && cl.Limit < backend.Unlimited }
 
 // concede answers for the claims without a majority. Each gives up its votes and
 // takes one ticket on all servers, so that split votes go to the earliest claim.

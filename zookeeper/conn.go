@@ -2,8 +2,6 @@ package zookeeper
 
 import (
 	"context"
-	"errors"
-	"path"
 	"slices"
 	"time"
 
@@ -13,16 +11,18 @@ import (
 	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/queue"
 )
 
 // A conn need not notice when one of its sessions expires and is replaced. The server ends a
 // session only after its timeout, and by then the client has given up the session's claims.
 type conn struct {
 	tree
-	pool    *pool
-	limits  limits
-	clock   leaderClock
-	expirer background.Task
+	pool     *pool
+	limits   limits
+	listings queue.Listings
+	clock    leaderClock
+	expirer  background.Task
 }
 
 func connect(first *session) *conn {
@@ -32,100 +32,13 @@ func connect(first *session) *conn {
 	return c
 }
 
-func (*conn) Info() backend.Info { return backend.Info{Name: "zookeeper", Sessions: true} }
+func (*conn) Info() backend.Info {
+	return backend.Info{Name: "zookeeper", Sessions: true, GroupsSharers: true}
+}
 
 func (c *conn) Ping(ctx context.Context) error {
 	_, err := c.get(ctx, c.top())
 	return err
-}
-
-// maxRecordBytes covers the longest owner and value, and the record's other fields.
-const maxRecordBytes = backend.MaxOwner + backend.MaxValue + 148
-
-func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	acl, err := c.rights(ctx)
-	if err != nil {
-		return err
-	}
-	place := func(cl *backend.Claim) *session { return c.pool.place(cl.ID, c.pathLength(cl)) }
-	return inParts(claims, place, 2*c.maxOperationBytes()+maxRecordBytes+aclBytes(acl), report,
-		func(s *session, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-			if s == nil {
-				return errTooManyClaims
-			}
-			return c.enqueue(ctx, s, acl, claims, report)
-		})
-}
-
-// enqueue makes the znodes of claims that have been placed on a session.
-func (c *conn) enqueue(ctx context.Context, s *session, acl []zk.ACL, claims []backend.Claim, report backend.Report[backend.Standing]) (err error) {
-	dirs, ops := make([]string, len(claims)), make([]any, 0, 2*len(claims))
-	for i := range claims {
-		dirs[i] = c.dir(claims[i].Name)
-		ops = append(ops,
-			&zk.CreateRequest{Path: dirs[i] + "/" + childPrefix(claims[i].ID), Data: layout.Record(&claims[i].Details), Acl: acl, Flags: zk.FlagEphemeralSequential},
-			// A create returns no Stat, so the parent is touched as well. Its Stat gives the
-			// transaction's zxid and the number of claims on the name.
-			&zk.SetDataRequest{Path: dirs[i], Version: -1})
-	}
-	var results []zk.MultiResponse
-	var failed int
-	var sent time.Time
-	for again := false; !again || errors.Is(err, zk.ErrNoNode); again = true {
-		failed = 0
-		if err = c.makeDirs(ctx, dirs, acl, again); err == nil {
-			sent = time.Now()
-			results, failed, err = s.multi(ctx, ops...)
-		}
-	}
-	refused := err != nil && !errors.Is(c.Classify(err), backend.ErrUnavailable)
-	if refused && failed >= 0 && len(claims) > 1 {
-		return each(len(claims), func(i int) error { // so that one lock's ACL fails no other
-			if err := c.enqueue(ctx, s, acl, claims[i:i+1], func(_ int, s backend.Standing, err error) { report(i, s, err) }); err != nil {
-				report(i, backend.Standing{}, err)
-			}
-			return nil
-		})
-	}
-	if err != nil {
-		if refused || failed >= 0 { // The server has answered, so nothing was created or will be.
-			for i := range claims {
-				c.pool.forget(claims[i].ID)
-			}
-		}
-		return c.explainDenial(err)
-	}
-	c.clock.note(results[1].Stat.Mtime, sent)
-
-	ttl := s.ttl()
-	if ttl == 0 {
-		return zk.ErrSessionExpired
-	}
-	// Without a heartbeat, the last request that the leader has heard of may be an old ping.
-	if !s.heartbeat.keepUp(ttl) {
-		sent = sent.Add(-ttl / 4)
-	}
-	answer := func(i int, standing backend.Standing, err error) {
-		if err == nil && standing.State == backend.Absent { // it was removed at once, and gets no Release
-			c.pool.forget(claims[i].ID)
-		}
-		standing.TTL, standing.From = ttl, sent
-		report(i, standing, err)
-	}
-	contended := batch.NewPart[backend.Claim](answer)
-	for i := range claims {
-		cl, stat := &claims[i], results[2*i+1].Stat
-		switch cl.Ref = refOf(path.Base(results[2*i].String), stat.Mzxid); {
-		case stat.NumChildren == 1:
-			c.pool.noteGrant(cl.ID)
-			answer(i, backend.Standing{State: backend.Granted, Seq: stat.Mzxid, Ref: cl.Ref}, nil)
-		case cl.NoWait && cl.Limit == 1:
-			answer(i, backend.Standing{State: backend.Waiting, Ref: cl.Ref}, nil)
-		default:
-			contended.Add(i, *cl)
-		}
-	}
-	return c.Check(ctx, contended.Items, contended.Report)
 }
 
 // present runs an operation on each claim's znode, and reports which were there.

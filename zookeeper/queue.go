@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/queue"
 )
@@ -74,102 +75,173 @@ func (s *session) read(ctx context.Context, dir string, children []string) (map[
 }
 
 // order lists a lock's children, oldest first.
-func (s *session) order(ctx context.Context, dir string) ([]string, error) {
+func (s *session) order(ctx context.Context, dir string) ([]queue.Listed, error) {
+	type ranked struct {
+		queue.Listed
+		rank int64
+	}
 	children, err := s.children(ctx, dir)
-	rank, regular := make(map[string]int64, len(children)), true
-	for _, child := range children {
-		_, rank[child] = parseChild(child)
-		regular = regular && rank[child] >= 0
+	all, regular := make([]ranked, len(children)), true
+	for i, child := range children {
+		all[i].Key = child
+		all[i].ID, all[i].rank = parseChild(child)
+		regular = regular && all[i].rank >= 0
 	}
 	if !regular && err == nil {
 		var entries map[string]backend.Entry
 		entries, err = s.read(ctx, dir, children)
-		for _, child := range children {
-			rank[child] = entries[child].Seq
+		for i := range all {
+			all[i].rank = entries[all[i].Key].Seq
 		}
-		children = slices.DeleteFunc(children, func(child string) bool { return rank[child] == 0 })
+		all = slices.DeleteFunc(all, func(r ranked) bool { return r.rank == 0 })
 	}
-	slices.SortFunc(children, func(a, b string) int { return cmp.Compare(rank[a], rank[b]) })
-	return children, err
+	slices.SortFunc(all, func(a, b ranked) int {
+		if a.rank != b.rank {
+			return cmp.Compare(a.rank, b.rank)
+		}
+		return cmp.Compare(a.ID, b.ID)
+	})
+	listed := make([]queue.Listed, len(all))
+	for i := range all {
+		listed[i] = all[i].Listed
+	}
+	return listed, err
 }
 
 // limits remembers other claims' limits, which never change, so that n readers
 // cost n reads and not n².
 type limits struct {
-	mu      sync.Mutex
-	byChild map[string]int
+	mu        sync.Mutex
+	byChild   map[string]int
+	lastQueue int // its length
+}
+
+// maxLimits bounds the limits that are remembered beyond those of the queue in hand.
+const maxLimits = 4096
+
+// note takes the limit of one of the client's own claims.
+func (l *limits) note(child string, limit int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byChild == nil || len(l.byChild) > maxLimits+l.lastQueue {
+		l.byChild = map[string]int{}
+	}
+	l.byChild[child] = limit
 }
 
 // limitsOf gives 0 for a child that has gone.
-func (c *conn) limitsOf(ctx context.Context, s *session, dir string, children []string) ([]int, error) {
+func (c *conn) limitsOf(ctx context.Context, s *session, dir string, children []queue.Listed) ([]int, error) {
 	l, found := &c.limits, make([]int, len(children))
 	var unknown []string
 	l.mu.Lock()
+	l.lastQueue = len(children)
 	for i, child := range children {
-		if found[i] = l.byChild[child]; found[i] == 0 {
-			unknown = append(unknown, child)
+		if found[i] = l.byChild[child.Key]; found[i] == 0 {
+			unknown = append(unknown, child.Key)
 		}
 	}
 	l.mu.Unlock()
 	entries, err := s.read(ctx, dir, unknown)
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.byChild == nil || len(l.byChild) > 4096+len(children) {
-		l.byChild = map[string]int{}
-	}
 	for i, child := range children {
-		if e, ok := entries[child]; ok {
-			found[i], l.byChild[child] = e.Limit, e.Limit
+		if e, ok := entries[child.Key]; ok {
+			found[i] = e.Limit
+			l.note(child.Key, e.Limit)
 		}
 	}
 	return found, err
 }
 
-// standing reads through the claim's own session, since the server of another may not
-// have its znode yet.
-func (c *conn) standing(ctx context.Context, cl *backend.Claim) (backend.Standing, error) {
-	dir, owner := c.dir(cl.Name), c.pool.sessionOf(cl)
-	own, zxid := parseRef(cl)
-	children, err := owner.order(ctx, dir)
-	at := slices.Index(children, own)
-	if err != nil || at < 0 {
-		return backend.Standing{}, err
+// maxFront is the most znodes that are cheaper to read one by one than a long queue is to list.
+const maxFront = 16
+
+// front returns a lock's children in order, at least up to the last of some claims on it.
+func (c *conn) front(ctx context.Context, s *session, claims []backend.Claim) ([]queue.Listed, error) {
+	name := claims[0].Name
+	known := c.listings.Front(name, claims, maxFront)
+	if known == nil {
+		all, err := s.order(ctx, c.dir(name))
+		if err == nil {
+			c.listings.Note(name, slices.Clone(all))
+		}
+		return all, err
 	}
-	// An exclusive claim needs no limits: anything ahead is in its way.
-	limits := slices.Repeat([]int{1}, at)
-	if cl.Limit > 1 {
-		if limits, err = c.limitsOf(ctx, owner, dir, children[:at]); err != nil {
-			return backend.Standing{}, err
+	children := make([]string, len(known))
+	for i := range known {
+		children[i] = known[i].Key
+	}
+	found, err := s.read(ctx, c.dir(name), children)
+	return slices.DeleteFunc(known, func(child queue.Listed) bool {
+		_, there := found[child.Key]
+		if !there && err == nil {
+			c.listings.Drop(name, child)
+		}
+		return !there
+	}), err
+}
+
+// ahead returns a lock's queue up to the last of some claims on it, with each child's name as its ID.
+func (c *conn) ahead(ctx context.Context, s *session, claims []backend.Claim) ([]backend.Entry, error) {
+	children, err := c.front(ctx, s, claims)
+	if err != nil {
+		return nil, err
+	}
+	end, endOfSharers := 0, 0
+	for i := range claims {
+		own, _ := parseRef(&claims[i])
+		after := slices.IndexFunc(children, func(child queue.Listed) bool { return child.Key == own }) + 1
+		if end = max(end, after); claims[i].Limit > 1 {
+			endOfSharers = max(endOfSharers, after)
 		}
 	}
-	var entries []backend.Entry
-	for i, limit := range append(limits, cl.Limit) {
+	// An exclusive claim needs no limits: anything ahead is in its way.
+	limits, err := c.limitsOf(ctx, s, c.dir(claims[0].Name), children[:endOfSharers])
+	entries := make([]backend.Entry, 0, end)
+	for i, limit := range append(limits, slices.Repeat([]int{1}, end-endOfSharers)...) {
 		if limit > 0 {
-			entries = append(entries, backend.Entry{Details: backend.Details{ID: children[i], Limit: limit}, Seq: zxid})
+			entries = append(entries, backend.Entry{Details: backend.Details{ID: children[i].Key, Limit: limit}})
 		}
 	}
 	backend.Grant(entries)
-	s := queue.Standing(entries, len(entries)-1)
-	s.Ahead = 0 // It would be wrong without the limits, and a claim with a Wait does not need it.
-	if s.Ref = cl.Ref; s.State == backend.Granted {
-		c.pool.noteGrant(cl.ID)
-	} else {
-		var blockers []string
-		for _, i := range queue.Blockers(entries, len(entries)-1) {
-			blockers = append(blockers, entries[i].ID)
-		}
-		s.Wait = func(ctx context.Context) (int64, error) { return 0, owner.awaitChange(ctx, dir, blockers) }
-	}
-	return s, nil
+	return entries, err
 }
 
+// standing gives no Ahead. It would be wrong without the limits, and a claim with a Wait does not need it.
+func (c *conn) standing(s *session, cl *backend.Claim, entries []backend.Entry) backend.Standing {
+	own, zxid := parseRef(cl)
+	at := queue.Index(entries, own)
+	switch {
+	case at < 0:
+		return backend.Standing{}
+	case entries[at].Granted:
+		return c.granted(cl)
+	}
+	var blockers []string
+	for _, i := range queue.Blockers(entries, at) {
+		blockers = append(blockers, entries[i].ID)
+	}
+	dir := c.dir(cl.Name)
+	return backend.Standing{State: backend.Waiting, Ref: cl.Ref, Order: zxid,
+		Wait: func(ctx context.Context) (int64, error) { return 0, s.awaitChange(ctx, dir, blockers) }}
+}
+
+// Check reads through each claim's own session, since the server of another may not have its znode yet.
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	return each(len(claims), func(i int) error {
-		s, err := c.standing(ctx, &claims[i])
-		report(i, s, err)
+	type key struct {
+		session *session
+		name    string
+	}
+	parts := batch.Split(claims, report, func(cl *backend.Claim) key { return key{c.pool.sessionOf(cl), cl.Name} })
+	batch.Run(parts, maxParallel, func(k key, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+		entries, err := c.ahead(ctx, k.session, claims)
+		if err != nil {
+			return err
+		}
+		for i := range claims {
+			report(i, c.standing(k.session, &claims[i], entries), nil)
+		}
 		return nil
 	})
+	return nil
 }
 
 func (c *conn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {

@@ -3,6 +3,7 @@ package zookeeper
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -17,6 +18,53 @@ func (c *conn) resultPath(escaped string) string {
 	return c.root + "/" + layout.Results + "/" + escaped
 }
 
+// margin is added to keep for a request's way, and for clocks that drift.
+const margin = 250 * time.Millisecond
+
+func (c *conn) bucketPath(bucket string) string { return c.root + "/" + layout.Expiries + "/" + bucket }
+
+// RememberAll tries the usual case in one transaction: each claim holds, has no earlier result, and
+// goes in a bucket that exists. Otherwise it stores the results one by one, and releases nothing.
+func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+	acl, err := c.rights(ctx)
+	if err != nil {
+		return err
+	}
+	holderOf := func(m *backend.Memo) *session { return c.pool.holderOf(&m.Claim) }
+	return inParts(memos, holderOf, 3*c.maxOperationBytes()+maxRecordBytes+2*aclBytes(acl), report,
+		func(s *session, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
+			if s != nil {
+				_, failed, err := s.multi(ctx, c.rememberOps(memos, acl)...)
+				for i := 0; err == nil && i < len(memos); i++ {
+					c.pool.forget(memos[i].ID)
+					c.noteRelease(c.dir(memos[i].Name))
+					report(i, backend.Remembered{Held: true, Released: true}, nil)
+				}
+				if failed < 0 {
+					return err
+				}
+			}
+			return each(len(memos), func(i int) error {
+				held, err := c.Remember(ctx, memos[i].Claim, memos[i].Result, memos[i].Keep)
+				report(i, backend.Remembered{Held: held}, err)
+				return nil
+			})
+		})
+}
+
+func (c *conn) rememberOps(memos []backend.Memo, acl []zk.ACL) (ops []any) {
+	for i := range memos {
+		m := &memos[i]
+		escaped, expires := layout.Plain.Escape(m.Name), c.clock.latest().Add(m.Keep+margin)
+		bucket := layout.Bucket(expires, m.Keep)
+		c.expirer.Within(layout.Due(bucket, c.clock.earliest()))
+		ops = append(ops, &zk.DeleteRequest{Path: c.path(&m.Claim), Version: -1},
+			&zk.CreateRequest{Path: c.resultPath(escaped), Data: layout.Result(m.Result, expires), Acl: acl},
+			&zk.CreateRequest{Path: c.bucketPath(bucket) + "/" + escaped, Acl: acl})
+	}
+	return ops
+}
+
 func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
 	s := c.pool.holderOf(&cl)
 	if s == nil {
@@ -26,7 +74,6 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 	if err != nil {
 		return false, err
 	}
-	const margin = 250 * time.Millisecond // for the request's way, and for clocks that drift
 	start, escaped, bucket := time.Now(), layout.Plain.Escape(cl.Name), ""
 	for replace, listed := false, false; ; {
 		// keep counts from the write that succeeds, however long the earlier ones took.
@@ -36,7 +83,7 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 			bucket, listed = layout.Bucket(expires.Add(2*time.Since(start)), keep), false
 			c.expirer.Within(layout.Due(bucket, c.clock.earliest()))
 		}
-		entry, data := c.root+"/"+layout.Expiries+"/"+bucket, layout.Result(result, expires)
+		entry, data := c.bucketPath(bucket), layout.Result(result, expires)
 		ops := []any{exists(c.path(&cl)), &zk.CreateRequest{Path: c.resultPath(escaped), Data: data, Acl: acl}}
 		if replace {
 			ops[1] = &zk.SetDataRequest{Path: c.resultPath(escaped), Data: data, Version: -1}
@@ -65,27 +112,52 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
+	if err := c.catchUp(ctx); err != nil {
+		return nil, false, err
+	}
+	r, err := c.readResult(ctx, c.session, name)
+	return r.Result, r.Found, err
+}
+
+// RecallAll reads while its server catches up, so that only a miss takes a second round trip.
+func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	caughtUp := sync.OnceValue(func() error { return c.catchUp(ctx) })
+	go func() { _ = caughtUp() }()
+	return each(len(names), func(i int) error {
+		r, err := c.readResult(ctx, c.session, names[i])
+		if err == nil && !r.Found {
+			if err = caughtUp(); err == nil {
+				r, err = c.readResult(ctx, c.session, names[i])
+			}
+		}
+		report(i, r, err)
+		return nil
+	})
+}
+
+// catchUp lets the first session read every earlier result. The Recall that decides comes after an
+// acquire. If that used this session, a sync is enough. Otherwise the server may follow a deposed leader.
+func (c *conn) catchUp(ctx context.Context) error {
+	if c.pool.size() > 1 {
+		return c.passLeader(ctx)
+	}
+	return c.sync(ctx)
+}
+
+func (c *conn) readResult(ctx context.Context, s *session, name string) (r backend.Recalled, err error) {
 	if c.clock.known() {
 		c.expirer.Start()
 	}
-	// The Recall that decides comes after an acquire. If that used this session, its
-	// server has every earlier result. Otherwise the server may follow a deposed leader.
-	catchUp := c.sync
-	if c.pool.size() > 1 {
-		catchUp = c.passLeader
-	}
-	if err := catchUp(ctx); err != nil {
-		return nil, false, err
-	}
-	n, err := c.get(ctx, c.resultPath(layout.Plain.Escape(name)))
+	n, err := s.get(ctx, c.resultPath(layout.Plain.Escape(name)))
 	if n.stat == nil {
 		if err == nil && c.hidesOthers.Load() {
 			// If the results are another account's, the work could not be recorded.
-			_, err = c.get(ctx, c.root+"/"+layout.Results)
+			_, err = s.get(ctx, c.root+"/"+layout.Results)
 		}
-		return nil, false, c.explainDenial(err)
+		return r, c.explainDenial(err)
 	}
-	return layout.Unexpired(n.data, c.clock.earliest())
+	r.Result, r.Found, err = layout.Unexpired(n.data, c.clock.earliest())
+	return r, err
 }
 
 func (c *conn) expire(ctx context.Context) time.Duration {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/pace"
 )
 
 // downWait is how long TryLock and calls with a fallback wait for a store that is known to be
@@ -65,6 +66,7 @@ func (e *Engine) claimWhenClear(now time.Time, k *Call) {
 func (e *Engine) enqueue(now time.Time, k *Call) {
 	cl := e.newClaim(now, k, claimSending)
 	cl.ID, cl.NoWait = e.config.NewID(), k.Overdue(now)
+	cl.Behind = !cl.NoWait && int64(k.lock.contenders) > e.parksBehind(cl.Limit)
 	attach(k, cl)
 	e.ask(now, k, Acquire)
 }
@@ -130,10 +132,20 @@ func (e *Engine) onLocked(now time.Time, k *Call) {
 
 // onWaiting ends an attempt that left the call's claim waiting in the store.
 func (e *Engine) onWaiting(now time.Time, k *Call, s backend.Standing) {
-	switch cl := k.claim; {
+	cl := k.claim
+	unread := cl.Behind && s.Order != 0 && s.Wait == nil // The driver may not have looked at the queue.
+	cl.Behind = false
+	switch {
+	case unread && (!cl.isParked() || k.Overdue(now)):
+		e.ask(now, k, Check)
 	case !e.mayWait(now, k):
+	case cl.isParked():
+		e.waitUntil(k, callParked, k.GiveUp)
 	case s.Wait == nil:
-		e.pause(now, k, max(s.Poll, cl.poller.Pause(now, s.Ahead)))
+		if cl.waiter.poller == nil {
+			cl.waiter.poller = pace.NewPoller(now, s.Ahead)
+		}
+		e.pause(now, k, max(s.Poll, cl.waiter.poller.Pause(now, s.Ahead)))
 	default:
 		cl.request = e.send(now, Watch, cl)
 		// However sure a store is to wake its waiters, they look once in each TTL.

@@ -13,14 +13,15 @@ const tidyWait = 50 * time.Millisecond
 
 // Options are what an acquire asks for.
 type Options struct {
-	Limit    int // as in backend.Details
-	TTL      time.Duration
-	Value    []byte
-	MaxHold  time.Duration // 0 for no limit
-	GiveUp   time.Time     // when to stop waiting for a holder; zero to wait for ever
-	Try      bool          // it does not wait for a holder at all
-	Fair     bool
-	Fallback bool
+	Limit       int // as in backend.Details
+	TTL         time.Duration
+	Value       []byte
+	MaxHold     time.Duration // 0 for no limit
+	GiveUp      time.Time     // when to stop waiting for a holder; zero to wait for ever
+	Try         bool          // it does not wait for a holder at all
+	Fair        bool
+	Fallback    bool
+	SeeksResult bool // as in backend.Claim
 }
 
 // Overdue says whether a call has waited for a holder for as long as it may.
@@ -41,6 +42,8 @@ type Call struct {
 	Err error
 	// Outage is why the call was given a local claim, if it was.
 	Outage error
+	// NoResult is as in backend.Standing.
+	NoResult bool
 
 	state  callState
 	timer  timer
@@ -68,11 +71,15 @@ const (
 	callClearing              // It waits for the client's earlier claims on the name to be removed.
 	callAsking                // It waits for the answer to an Acquire or a Check.
 	callWatching              // Its claim waits in the store, which will say when to look again.
+	callParked                // Its claim waits in the store, behind others of the client's that will be granted first.
 	callPausing               // It waits for its timer, to poll or to retry.
 	callWithdrawing           // It has failed, and waits briefly for its claim to be removed.
 	callReleasing             // It is an unlock, and waits for its claim to be removed.
 	callDone
 )
+
+// Resume lets a call that has not started carry on from another, whose attempt had this failure.
+func (k *Call) Resume(failure error) { k.failure = failure }
 
 // Acquire starts a call. If it succeeds, k.Lease has been granted.
 func (e *Engine) Acquire(now time.Time, k *Call) {
@@ -152,7 +159,7 @@ func (k *Call) onTimer(e *Engine, now time.Time) {
 		e.onAttemptTimeout(now, k)
 	case callWatching:
 		e.onWatcherOverdue(now, k)
-	case callPausing:
+	case callParked, callPausing:
 		e.attempt(now, k)
 	case callWithdrawing:
 		e.finish(k, k.Err)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/pace"
 )
 
 // failedWatchPause keeps a watch that fails at once from making a busy loop. It is given as a
@@ -31,12 +30,14 @@ type claim struct {
 	request *Request // its one Acquire, Check, Watch or Release that has not been answered
 	renewal *Request // its latest Renew, unless one has been confirmed since
 
-	poller *pace.Poller // while it waits
+	waiter *waiter // while it waits
 
 	// Once it is granted:
-	hold   *hold       // nil once that has been unlocked
-	queue  *localQueue // which it serves, if any
-	writes int32       // between BeginWrite and EndWrite
+	hold        *hold       // nil once that has been unlocked
+	queue       *localQueue // which it serves, if any
+	writes      int32       // between BeginWrite and EndWrite
+	surrendered bool        // see Surrender
+	released    bool        // a write has removed it
 
 	// Once it is of no more use:
 	inPending       node[claim] // in the lock's pendingRemovals
@@ -60,20 +61,27 @@ func (e *Engine) newClaim(now time.Time, k *Call, state claimState) *claim {
 	cl := &claim{state: state, lock: k.lock, serial: e.nextSerial(), from: now, Claim: backend.Claim{
 		Name:    k.Key,
 		Details: backend.Details{Limit: k.Limit, TTL: k.TTL, Since: now, Owner: e.config.Owner, Value: k.Value},
-		Holds:   1,
+		Holds:   1, SeeksResult: k.SeeksResult,
 	}}
 	cl.timer.owner = cl
 	cl.lock.refs++
 	e.claims.push(&cl.inAll, cl)
-	e.claimsIn[state]++
+	e.countClaim(cl, 1)
 	return cl
 }
 
 func (e *Engine) setState(cl *claim, state claimState) {
-	e.claimsIn[cl.state]--
+	e.countClaim(cl, -1)
 	cl.state = state
 	if state != claimGone {
-		e.claimsIn[state]++
+		e.countClaim(cl, 1)
+	}
+}
+
+func (e *Engine) countClaim(cl *claim, change int32) {
+	e.claimsIn[cl.state] += int(change)
+	if cl.contends() {
+		cl.lock.contenders += change
 	}
 }
 
@@ -175,8 +183,8 @@ func (e *Engine) onStanding(now time.Time, cl *claim, s backend.Standing) {
 func (e *Engine) settle(now time.Time, k *Call, s backend.Standing) {
 	switch cl := k.claim; {
 	case s.State == backend.Waiting:
-		if cl.poller == nil {
-			cl.poller = pace.NewPoller(now, s.Ahead)
+		if cl.waiter == nil {
+			e.beginWait(cl, s.Order)
 		}
 		e.scheduleRenewal(now, cl)
 		e.onWaiting(now, k, s)
@@ -187,7 +195,8 @@ func (e *Engine) settle(now time.Time, k *Call, s backend.Standing) {
 		e.retire(now, cl)
 		e.fail(now, k, fmt.Errorf("%w: the store's sequence number %d does not fit in a token", backend.ErrInvalid, s.Seq))
 	default:
-		cl.Seq, cl.poller = s.Seq, nil
+		cl.Seq, k.NoResult = s.Seq, s.NoResult
+		e.endWait(now, cl)
 		e.stopRenewing(cl)
 		e.scheduleRenewal(now, cl)
 		e.setState(cl, claimHeld)

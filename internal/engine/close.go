@@ -23,7 +23,7 @@ func (e *Engine) Drain(now time.Time) {
 	e.phase = max(e.phase, draining)
 	// Followers go first, or each would take the lead in turn and ask the store.
 	e.failCalls(now, callFollowing)
-	e.failCalls(now, callClearing, callAsking, callWatching, callPausing)
+	e.failCalls(now, callClearing, callAsking, callWatching, callParked, callPausing)
 }
 
 func (e *Engine) failCalls(now time.Time, states ...callState) {

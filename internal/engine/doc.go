@@ -13,10 +13,11 @@
 //	     └──────┴─ clearing ── asking ── a grant, or a fallback ─────┤
 //	                  │         │  │                                 │
 //	                  │         │  └──── a failure ── withdrawing ───┘
-//	                  └─ watching, pausing
+//	                  └─ watching, parked, pausing
 //
 // An attempt is one pass through clearing and asking, and takes at most the client's timeout.
-// Between attempts a call is watching or pausing. An unlock is releasing until the store answers.
+// Between attempts a call is watching, parked or pausing. An unlock is releasing until the store
+// answers.
 //
 // # Claims
 //
@@ -49,7 +50,9 @@
 //  7. A name is in the table exactly while a call or a claim refers to it.
 //  8. The client's own holders of a name exclude each other, local ones and re-entries included.
 //  9. A claim is handed off only as its next holder asked for it, and with no write that may still land.
-//  10. A claim is not released under a valid lease, nor by a closing client under a running function.
+//  10. A claim is not released, by a Release or a write, under a valid lease, nor by a closing client
+//     under a running function.
+//  11. A claim is parked only while one that is ahead of it in the store is alert.
 //
 // Over a whole run it also checks that the store has the grant of every valid lease, that holders
 // exclude each other across clients, that tokens rise, that no call passes a Fair one, that only a

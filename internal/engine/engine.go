@@ -12,6 +12,8 @@ type Config struct {
 	Info    backend.Info
 	Owner   string
 	Timeout time.Duration // the longest time for one attempt
+	// Lookahead is how many waiting claims on a name stay alert beyond those that could be granted next.
+	Lookahead int
 
 	// NewID returns the ID for a new claim.
 	NewID func() string
@@ -33,6 +35,7 @@ type Engine struct {
 	serial uint64 // the last number given out by nextSerial
 
 	locks  map[string]*lock // by key; exactly those that a call or a claim refers to
+	spare  *lock            // the last to leave locks, whose memory the next one uses
 	calls  list[Call]       // all that are not done
 	claims list[claim]      // all that are not gone
 	timers timerHeap

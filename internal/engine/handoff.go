@@ -108,7 +108,7 @@ func (e *Engine) handOff(now time.Time, h *hold) bool {
 	}
 	k := q.nextCompatible(cl)
 	switch {
-	case k == nil:
+	case k == nil, cl.surrendered:
 		return false
 	case cl.local && e.config.Down(now):
 		token, k.Outage = 0, q.outage

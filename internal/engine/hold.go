@@ -18,6 +18,8 @@ type hold struct {
 	// occupied is set until the hold is unlocked, or its claim is given up. A holder that has lost
 	// its lease may thus still be using its time to stop.
 	occupied bool
+
+	firstLease [1]*Lease // the memory of leases, until there is a re-entry
 }
 
 // A bound limits the length of a hold.
@@ -32,6 +34,7 @@ type Lease struct {
 	Holder Holder
 
 	hold     *hold
+	own      hold // what hold points to, unless the lease is a re-entry
 	since    time.Time
 	limit    int   // as the acquire asked
 	err      error // why it has ended
@@ -64,13 +67,17 @@ func (l *Lease) Limit() int { return l.limit }
 // Local says whether the store knows nothing of the lease.
 func (l *Lease) Local() bool { return l.hold.claim.local }
 
-// Ended returns why the lease had ended at the Engine's last look, and whether it is unlocked.
-func (l *Lease) Ended() (unlocked bool, cause error) { return l.unlocked, l.err }
+// Ended returns why the lease had ended at the Engine's last look, and whether its holder has
+// unlocked or surrendered it.
+func (l *Lease) Ended() (unlocked bool, cause error) {
+	return l.unlocked || l.hold.claim.surrendered, l.err
+}
 
 // grant gives k a new hold on a claim.
 func (e *Engine) grant(now time.Time, k *Call, cl *claim, token int64) {
-	h := &hold{claim: cl, name: k.Name, token: token, occupied: true}
-	cl.hold = h
+	h := &k.Lease.own
+	*h = hold{claim: cl, name: k.Name, token: token, occupied: true}
+	h.leases, cl.hold = h.firstLease[:0], h
 	e.occupied++
 	if k.MaxHold > 0 {
 		h.bound = &bound{length: k.MaxHold, endsAt: now.Add(k.MaxHold), timer: timer{owner: h}}
@@ -118,6 +125,9 @@ func (e *Engine) lose(now time.Time, h *hold, cause error) {
 	if e.invalidate(h, cause) {
 		e.Effects.Notices = append(e.Effects.Notices, Notice{Kind: HoldLost, Name: h.name, Token: h.token, Err: cause})
 		for _, l := range h.leases {
+			if h.claim.surrendered { // The lease has ended, but its holder has yet to hear of the loss.
+				l.err = nil
+			}
 			e.end(l, cause)
 			e.emptyGate(now, l)
 		}
@@ -209,7 +219,7 @@ func (e *Engine) onUnlockReply(now time.Time, k *Call, reply Reply) {
 	switch l, h := k.Lease, k.Lease.hold; {
 	case h.lost != nil:
 		e.finish(k, h.lost)
-	case reply.Err == nil && !reply.Found && now.Before(h.claim.validUntil()):
+	case reply.Err == nil && !reply.Found && !h.claim.surrendered && now.Before(h.claim.validUntil()):
 		// The claim cannot have expired, so someone removed it, perhaps before the work was done.
 		h.lost, l.err = ErrRemoved, nil
 		e.end(l, ErrRemoved)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -43,6 +44,7 @@ func (e *Engine) checkInvariants() {
 		checkQueue(&lk.queue)
 		checkQueue(&lk.fallbackQueue)
 		e.checkHolders(lk)
+		checkLine(lk.line)
 	}
 	require(refs == 0, "invariant 7: a name in use is not in the table")
 }
@@ -60,6 +62,18 @@ func checkQueue(q *localQueue) {
 	require(q.leader == nil || q.leader.queue == q && q.leader.state >= callClearing && q.leader.state <= callPausing,
 		"invariant 1: a leader is not contending")
 	require(q.claim == nil || q.claim.queue == q && q.claim.state == claimHeld, "invariant 1: a queue's claim is not held")
+}
+
+func checkLine(l *line) {
+	if l == nil {
+		return
+	}
+	claims := slices.Collect(l.alert.all())
+	require(len(claims) == l.alerts && l.alerts > 0, "invariant 11: no claim in a line is alert")
+	claims = slices.AppendSeq(claims, l.parked.all())
+	for i, cl := range claims {
+		require(cl.state == claimWaiting && (i == 0 || cl.isBehind(claims[i-1])), "invariant 11: a line is not in the store's order")
+	}
 }
 
 func (cl *claim) awaits(kind Kind) bool { return cl.request != nil && cl.request.Kind == kind }
@@ -105,6 +119,8 @@ func (e *Engine) checkCall(k *Call) {
 		waits = timed && cl != nil && (cl.awaits(Acquire) || cl.awaits(Check))
 	case callWatching:
 		waits = cl != nil && cl.awaits(Watch)
+	case callParked:
+		waits = cl != nil && cl.request == nil && cl.isParked()
 	case callPausing:
 		waits = timed && (cl == nil || cl.request == nil)
 	case callWithdrawing, callReleasing:
@@ -121,11 +137,14 @@ func (e *Engine) checkCall(k *Call) {
 
 func (e *Engine) checkHolders(lk *lock) {
 	var counts holderCounts
+	contenders := 0
 	for cl := range e.claims.all() {
+		contenders += count(cl.lock == lk && cl.contends())
 		if cl.lock == lk && cl.state == claimHeld {
 			counts.add(cl, 1)
 		}
 	}
+	require(contenders == int(lk.contenders), "invariant 2: the count of contenders is wrong")
 	require(counts == lk.holders, "invariant 8: the counts of holders are wrong")
 	// Two grants of the store's can overlap if one was forced, which the client cannot know.
 	require(counts.local == 0 || counts.exclusive == 0 || counts.all == 1, "invariant 8: a local holder overlaps with another")

@@ -22,15 +22,33 @@ func (l *list[T]) first() *T {
 	return l.head.value
 }
 
+// last needs a list that is not empty.
+func (l *list[T]) last() *T { return l.tail.value }
+
 // push adds value at the end. n is a node of value's that is in no list.
-func (l *list[T]) push(n *node[T], value *T) {
-	*n = node[T]{prev: l.tail, list: l, value: value}
-	if l.tail == nil {
+func (l *list[T]) push(n *node[T], value *T) { l.link(n, value, l.tail, nil) }
+
+// insert is push for a sorted list. It searches from the end.
+func (l *list[T]) insert(n *node[T], value *T, isBehind func(a, b *T) bool) {
+	prev, next := l.tail, (*node[T])(nil)
+	for prev != nil && isBehind(prev.value, value) {
+		prev, next = prev.prev, prev
+	}
+	l.link(n, value, prev, next)
+}
+
+func (l *list[T]) link(n *node[T], value *T, prev, next *node[T]) {
+	*n = node[T]{prev: prev, next: next, list: l, value: value}
+	if prev == nil {
 		l.head = n
 	} else {
-		l.tail.next = n
+		prev.next = n
 	}
-	l.tail = n
+	if next == nil {
+		l.tail = n
+	} else {
+		next.prev = n
+	}
 }
 
 // all yields the values in order. The list must not change meanwhile.

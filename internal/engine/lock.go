@@ -8,7 +8,9 @@ type lock struct {
 	// Calls with a fallback queue apart, so as not to wait behind a leader that rides out an outage.
 	queue, fallbackQueue localQueue
 
-	holders holderCounts
+	holders    holderCounts
+	contenders int32 // the claims for which contends is true
+	line       *line // nil while it would be empty
 
 	// pendingRemovals are the claims that a new one would find in its way, oldest first.
 	pendingRemovals list[claim]
@@ -23,7 +25,10 @@ type lock struct {
 func (e *Engine) useLock(key string) *lock {
 	lk := e.locks[key]
 	if lk == nil {
-		lk = &lock{key: key}
+		if lk, e.spare = e.spare, nil; lk == nil {
+			lk = new(lock)
+		}
+		*lk = lock{key: key}
 		e.locks[key] = lk
 	}
 	lk.refs++
@@ -35,6 +40,7 @@ func (e *Engine) dropLock(lk *lock) {
 	lk.refs--
 	if lk.refs == 0 {
 		delete(e.locks, lk.key)
+		e.spare = lk
 	}
 }
 

@@ -24,7 +24,7 @@ func (e *Engine) reenter(now time.Time, k *Call) bool {
 		l := k.Under[0]
 		e.checkHold(now, l.hold)
 		switch {
-		case l.unlocked:
+		case l.unlocked, l.hold.claim.surrendered:
 			continue
 		case l.hold.lost != nil:
 			e.finish(k, l.hold.lost)

@@ -31,6 +31,7 @@ func (e *Engine) retire(now time.Time, cl *claim) { e.retireAt(now, cl, now) }
 func (e *Engine) retireAt(now time.Time, cl *claim, removeAt time.Time) {
 	detach(cl)
 	e.stopRenewing(cl)
+	e.endWait(now, cl)
 	// A later call on the name waits for the claim's removal, so as not to find it in its way. The
 	// exception is a claim that has been unlocked and has no local queue. It is no more in the way
 	// than another client's would be, unless its release fails.
@@ -40,7 +41,7 @@ func (e *Engine) retireAt(now time.Time, cl *claim, removeAt time.Time) {
 	}
 
 	switch {
-	case cl.local, cl.state == claimSending && cl.request != nil && cl.request.Withdraw():
+	case cl.local, cl.released && cl.hold == nil && cl.request == nil, cl.state == claimSending && cl.request != nil && cl.request.Withdraw():
 		e.forget(now, cl)
 	case cl.state == claimSending && cl.request != nil: // A Release must not overtake the Acquire.
 		e.setState(cl, claimAbandoned)

@@ -115,7 +115,35 @@ func (u *simCaller) onGrant() {
 	if u.chance(0.05) {
 		u.stepAfter(u.upTo(length), "write", u.write)
 	}
-	u.stepAfter(length, "unlock", u.unlock)
+	if u.depth == 0 && u.call.Limit == 1 && u.chance(0.1) {
+		u.stepAfter(length, "record", u.record)
+	} else {
+		u.stepAfter(length, "unlock", u.unlock)
+	}
+}
+
+// record ends a hold as Once does, with a write that may also release the claim.
+func (u *simCaller) record(now time.Time) {
+	if u.lease.Local() || !u.engine.Surrender(now, &u.lease) {
+		u.stepAfter(0, "unlock", u.unlock)
+		return
+	}
+	u.tally[surrenders]++
+	cl, _ := u.engine.BeginWrite(&u.lease)
+	h, outcome := u.lease.hold, pick(u.sim, Released, Released, Unchanged)
+	u.carry(func() Reply {
+		held := u.store.table.Check(cl.Name, cl.ID, u.now()).Seq == cl.Seq
+		if held && outcome == Released {
+			for _, other := range u.holders {
+				require(other.lease.hold.claim != h.claim || other.ended, "invariant 10: a write releases a claim under a lease")
+			}
+			u.store.table.Remove(cl.Name, cl.ID, u.now())
+		}
+		return Reply{Found: held}
+	}, func(delay time.Duration, reply Reply) {
+		u.stepAfter(delay, "end record", func(now time.Time) { u.endWrite(now, outcome, reply) })
+		u.stepAfter(delay+u.upTo(u.work), "unlock", u.unlock)
+	})
 }
 
 func (u *simCaller) unlock(now time.Time) {
@@ -148,15 +176,17 @@ func (u *simCaller) write(time.Time) {
 		require(!held || h.claim.hold == nil || h.claim.hold == h, "invariant 9: a write has landed on the next holder's claim")
 		return Reply{Found: held}
 	}, func(delay time.Duration, reply Reply) {
-		u.stepAfter(delay, "end write", func(now time.Time) {
-			if reply.Err != nil {
-				outcome = Changed
-			} else if !reply.Found {
-				outcome = Refused
-			}
-			u.engine.EndWrite(now, &u.lease, outcome)
-		})
+		u.stepAfter(delay, "end write", func(now time.Time) { u.endWrite(now, outcome, reply) })
 	})
+}
+
+func (u *simCaller) endWrite(now time.Time, outcome WriteOutcome, reply Reply) {
+	if reply.Err != nil {
+		outcome = Changed
+	} else if !reply.Found {
+		outcome = Refused
+	}
+	u.engine.EndWrite(now, &u.lease, outcome)
 }
 
 // valid says whether the caller may believe that it holds its lock, by promises 10 and 13.
@@ -167,7 +197,7 @@ func (u *simCaller) valid() bool {
 
 // counts says whether other clients must respect the caller's lease.
 func (u *simCaller) counts() bool {
-	return u.valid() && !u.lease.Local() && (!u.force || !u.store.forced[u.lease.hold.claim.ID])
+	return u.valid() && !u.lease.Local() && !(u.ended && u.lease.hold.claim.surrendered) && (!u.force || !u.store.forced[u.lease.hold.claim.ID])
 }
 
 // checkHolders checks that the store has the grant of each lease that counts, on any client.

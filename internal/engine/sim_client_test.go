@@ -27,7 +27,7 @@ type simClient struct {
 func (s *sim) startClient() {
 	c := &simClient{sim: s, number: len(s.clients), drift: s.Int64N(61) - 30, tickerSet: -1}
 	c.engine = New(c.clock(), Config{
-		Info: backend.Info{Sessions: s.sessions}, Timeout: simTimeout,
+		Info: backend.Info{Sessions: s.sessions}, Timeout: simTimeout, Lookahead: pick(s, 0, 0, 1),
 		NewID: func() string {
 			s.claims++
 			return strconv.Itoa(s.claims)
@@ -83,6 +83,9 @@ func (c *simClient) step(what string, event func(now time.Time)) {
 		c.trace(what)
 	}
 	e.checkInvariants()
+	for _, lk := range e.locks {
+		c.tally[parkings] += int64(count(lk.line != nil && !lk.line.parked.empty()))
+	}
 	for _, l := range c.lapsed {
 		l.check()
 	}

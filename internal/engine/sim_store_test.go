@@ -41,6 +41,9 @@ func (s *simStore) execute(c *simClient, r *Request, sc *sentClaim) (reply Reply
 		if s.extend {
 			reply.Standing.From = r.SentAt()
 		}
+		if s.ordered && cl.Behind {
+			return Reply{Standing: backend.Standing{State: backend.Waiting, Order: s.table.Seq()}}
+		}
 	case Check:
 		reply.Standing = s.table.Check(cl.Name, cl.ID, now)
 		if s.extend && s.table.Renew(cl.Name, cl.ID, 0, now) {
@@ -55,6 +58,9 @@ func (s *simStore) execute(c *simClient, r *Request, sc *sentClaim) (reply Reply
 		}
 	case Release:
 		reply.Found = s.table.Remove(cl.Name, cl.ID, now)
+	}
+	if !s.ordered {
+		reply.Standing.Order = 0
 	}
 	if reply.Standing.State == backend.Waiting && !s.polling {
 		reply.Standing.Wait = waitInStore

@@ -75,6 +75,8 @@ const (
 	grants = iota
 	handOffs
 	reentries
+	parkings
+	surrenders
 	fallbacks
 	losses
 	overloads
@@ -88,7 +90,8 @@ const (
 type tally [tallies]int64
 
 var tallyNames = [tallies]string{
-	"grants", "hand-offs", "re-entries", "fallbacks", "lost leases", "overloaded calls", "forced releases", "pauses", "closes", "steps",
+	"grants", "hand-offs", "re-entries", "steps with a parked claim", "surrenders", "fallbacks", "lost leases",
+	"overloaded calls", "forced releases", "pauses", "closes", "steps",
 }
 
 const (
@@ -121,6 +124,7 @@ type scenario struct {
 	latency, work             time.Duration
 	plain                     float64 // of calls, that have no options
 	sessions, polling, extend bool    // what kind of store it is; extend says that a Check renews
+	ordered                   bool    // the store gives each waiting claim its Order
 	lost, reset, late, denied float64
 	outages, backlogs, pauses bool
 	lateTimers, force, closes bool
@@ -141,7 +145,7 @@ func (s *sim) newScenario() scenario {
 		work:    pick(s, time.Millisecond, 5*time.Millisecond, 100*time.Millisecond),
 		plain:   pick(s, 0, 0.5, 0.9),
 
-		sessions: s.chance(0.3), polling: s.chance(0.3), extend: s.chance(0.3),
+		sessions: s.chance(0.3), polling: s.chance(0.3), extend: s.chance(0.3), ordered: s.chance(0.7),
 		lost: sometimes(), reset: sometimes(), late: sometimes(), denied: sometimes() / 10,
 		outages: s.chance(0.4), backlogs: s.chance(0.4), pauses: s.chance(0.4),
 		lateTimers: s.chance(0.4), force: s.chance(0.3), closes: s.chance(0.3),

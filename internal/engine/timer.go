@@ -6,7 +6,7 @@ import (
 )
 
 // maxTimersPerTick bounds the time for which one Tick keeps other events waiting.
-const maxTimersPerTick = 1024
+const maxTimersPerTick = 512
 
 // A timer is the next thing that is to happen to a call, a claim or a hold if no event comes first.
 type timer struct {

@@ -92,6 +92,7 @@ func (e *Engine) onRenewReply(now time.Time, r *Request, reply Reply) {
 	case r.Claim.Seq != cl.Seq: // An answer about the claim's wait says nothing of its grant.
 	case !now.Before(cl.validUntil()):
 		e.lapse(now, cl)
+	case !reply.Renewal.Alive && cl.surrendered: // Its holder's write may have removed it.
 	case !reply.Renewal.Alive:
 		e.onRemoved(now, cl)
 	case from.After(cl.from):

@@ -18,6 +18,8 @@ const (
 	Changed
 	// Refused says that the claim no longer has its grant.
 	Refused
+	// Released says that the write has also removed the claim, which Surrender allows.
+	Released
 )
 
 // BeginWrite returns the claim to write to the store under. The store cannot tell the holders of
@@ -34,11 +36,26 @@ func (e *Engine) BeginWrite(l *Lease) (backend.Claim, error) {
 	}
 }
 
+// Surrender ends a lease ahead of its Unlock, so that a write may remove its claim. The claim is still
+// renewed, for as long as that write has to be repeated. Surrender does nothing, and returns false,
+// unless the lease is valid and the only one of its hold.
+func (e *Engine) Surrender(now time.Time, l *Lease) bool {
+	if e.Check(now, l) != nil || len(l.hold.leases) > 1 {
+		return false
+	}
+	l.hold.claim.surrendered = true
+	e.end(l, ErrNotHeld)
+	e.emptyGate(now, l)
+	return true
+}
+
 // EndWrite follows each BeginWrite that succeeded.
 func (e *Engine) EndWrite(now time.Time, l *Lease, outcome WriteOutcome) {
 	cl := l.hold.claim
 	cl.writes--
 	switch {
+	case outcome == Released:
+		cl.released = true
 	case outcome == Refused && cl.state == claimHeld:
 		e.onRemoved(now, cl)
 	case outcome == Changed && cl.queue != nil:

@@ -60,6 +60,10 @@ var mutants = []mutant{
 	{"Close releases the lock of running work", engine + "close.go", "h.running > 0", "h.running < 0", "invariant 10"},
 	{"a removed claim's holder is not told", engine + "validity.go",
 		"e.lose(now, cl.hold, ErrRemoved)", "e.invalidate(cl.hold, ErrRemoved)", "invariant 10"},
+	{"a lease that has been re-entered is surrendered", engine + "write.go", " || len(l.hold.leases) > 1", "", "invariant 10"},
+	{"a surrendered claim is handed off", engine + "handoff.go", "case k == nil, cl.surrendered:", "case k == nil:", "exclusion"},
+	{"a claim is parked ahead of the alert ones", engine + "line.go", " && cl.isBehind(l.alert.last())", "", "invariant 11"},
+	{"a waiter that gives up wakes nobody", engine + "removal.go", "\te.endWait(now, cl)\n", "", "invariant 11"},
 
 	{"validity counts from a renewal's answer", engine + "validity.go", "from = r.SentAt()", "from = now", "exclusion"},
 	{"Unlock does not look at the clock", engine + "hold.go", "\te.checkHold(now, h)\n\tl.unlocked", "\tl.unlocked", "exclusion"},

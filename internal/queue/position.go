@@ -2,17 +2,24 @@ package queue
 
 import (
 	"cmp"
+	"math"
 	"slices"
+	"strconv"
 
 	"github.com/anylock/anylock/backend"
 )
 
 // Index returns the position of a claim in a queue, or -1.
 func Index(entries []backend.Entry, id string) int {
-	return slices.IndexFunc(entries, func(e backend.Entry) bool { return e.ID == id })
+	for i := range entries { // slices.IndexFunc would copy each entry
+		if entries[i].ID == id {
+			return i
+		}
+	}
+	return -1
 }
 
-// Standing is the State, Seq and Ahead of the claim at position i, which may be -1, of
+// Standing is the State, Seq, Order and Ahead of the claim at position i, which may be -1, of
 // a queue that backend.Grant has been applied to.
 func Standing(entries []backend.Entry, i int) backend.Standing {
 	switch {
@@ -21,9 +28,9 @@ func Standing(entries []backend.Entry, i int) backend.Standing {
 	case entries[i].Granted:
 		return backend.Standing{State: backend.Granted, Seq: entries[i].Seq}
 	}
-	s := backend.Standing{State: backend.Waiting}
-	for _, e := range entries[:i] {
-		if !e.Granted && e.Limit != backend.Unlimited {
+	s := backend.Standing{State: backend.Waiting, Order: entries[i].Seq}
+	for j := range i {
+		if takesATurn(&entries[j]) {
 			s.Ahead++
 		}
 	}
@@ -58,9 +65,14 @@ func Blockers(entries []backend.Entry, i int) []int {
 	return blockers
 }
 
-// Order sorts entries by their Seq, and applies the grant rule.
+// Order sorts entries by their Seq and then their ID, and applies the grant rule.
 func Order(entries []backend.Entry) []backend.Entry {
-	slices.SortFunc(entries, func(a, b backend.Entry) int { return cmp.Compare(a.Seq, b.Seq) })
+	slices.SortFunc(entries, func(a, b backend.Entry) int {
+		if a.Seq != b.Seq {
+			return cmp.Compare(a.Seq, b.Seq)
+		}
+		return cmp.Compare(a.ID, b.ID)
+	})
 	backend.Grant(entries)
 	return entries
 }
@@ -72,6 +84,19 @@ func Names(claims []backend.Claim) []string {
 		names[i] = claims[i].Name
 	}
 	return names
+}
+
+// Last returns the highest Order among waiting claims whose Ref is that number. It returns the
+// highest that there can be if one has no such Ref.
+func Last(claims []backend.Claim) (last int64) {
+	for i := range claims {
+		order, err := strconv.ParseInt(claims[i].Ref, 10, 64)
+		if err != nil {
+			return math.MaxInt64
+		}
+		last = max(last, order)
+	}
+	return last
 }
 
 // Ranks returns for each claim how many earlier ones in the batch have its name, and the highest

@@ -41,7 +41,11 @@ func TestATableFollowsTheNaiveModel(t *testing.T) {
 				d := backend.Details{ID: strconv.Itoa(len(expires)), Limit: limits.Draw(t, "limit"), TTL: 10}
 				noWait := rapid.Bool().Draw(t, "noWait")
 				model, expires[d.ID] = append(model, backend.Entry{Details: d, Seq: table.Seq() + 1}), now.Add(d.TTL)
-				if told[d.ID] = table.Enqueue("x", d, noWait, now).State == backend.Granted; noWait && !holds(model, len(model)-1) {
+				s := table.Enqueue("x", d, noWait, now)
+				if s.State == backend.Waiting && s.Ahead != table.Check("x", d.ID, now).Ahead {
+					t.Fatalf("Enqueue and Check disagree on how many are ahead of %s", d.ID)
+				}
+				if told[d.ID] = s.State == backend.Granted; noWait && !holds(model, len(model)-1) {
 					model = model[:len(model)-1]
 				}
 			},

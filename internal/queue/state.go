@@ -25,7 +25,7 @@ func (t *Table) Save(name string) State {
 	return s
 }
 
-// Load gives a name a saved state. The Table keeps its slices.
+// Load gives a name a saved state.
 func (t *Table) Load(name string, s State) {
 	if !s.Result.Expires.IsZero() {
 		t.setResult(name, s.Result)
@@ -36,8 +36,11 @@ func (t *Table) Load(name string, s State) {
 	if t.queues == nil {
 		t.queues = map[string]*queue{}
 	}
-	backend.Grant(s.Entries)
-	t.queues[name] = &queue{entries: s.Entries, expires: s.Expires}
+	q := &queue{}
+	for i, e := range s.Entries {
+		q.push(e, s.Expires[i])
+	}
+	t.queues[name] = q
 	t.Advance(s.Entries[len(s.Entries)-1].Seq)
 }
 
@@ -58,7 +61,7 @@ func (t *Table) All() []string {
 func (t *Table) RenewAll(now time.Time) {
 	for _, q := range t.queues {
 		for i := range q.entries {
-			q.expires[i] = now.Add(q.entries[i].TTL)
+			q.extend(i, now)
 		}
 	}
 }

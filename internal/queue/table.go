@@ -1,4 +1,4 @@
-// Package queue is the logic of lock queues, with no clock, network or disk.
+// Package queue is the logic of lock queues, with no network or disk. A Table has no clock either.
 package queue
 
 import (
@@ -24,44 +24,23 @@ type Table struct {
 	results map[string]Result
 }
 
-type queue struct {
-	entries []backend.Entry // the grant rule has been applied to them
-	expires []time.Time     // of each entry
-}
-
 // live returns a name's queue without its expired claims, or an empty one.
 func (t *Table) live(name string, now time.Time) *queue {
 	q := t.queues[name]
 	if q == nil {
 		return &queue{}
 	}
-	if !t.Manual && slices.ContainsFunc(q.expires, func(e time.Time) bool { return !e.After(now) }) {
-		t.remove(name, q, func(i int) bool { return !q.expires[i].After(now) })
+	if !t.Manual && !q.soonest.After(now) {
+		q.dropExpired(now)
+		t.settle(name, q)
 	}
 	return q
 }
 
-func (t *Table) remove(name string, q *queue, doomed func(i int) bool) {
-	kept, held := 0, 0
-	for i, e := range q.entries {
-		if doomed(i) {
-			continue
-		}
-		q.entries[kept], q.expires[kept] = e, q.expires[i]
-		kept++
-		if e.Granted {
-			held++
-		}
-	}
-	clear(q.entries[kept:])
-	q.entries, q.expires = q.entries[:kept], q.expires[:kept]
-	if kept == 0 {
+// settle follows a removal from a queue.
+func (t *Table) settle(name string, q *queue) {
+	if q.advance(t.Granted); len(q.entries) == 0 {
 		delete(t.queues, name)
-	}
-	for _, e := range q.entries[held:backend.Grant(q.entries)] {
-		if t.Granted != nil {
-			t.Granted(e.ID, e.Seq)
-		}
 	}
 }
 
@@ -70,16 +49,18 @@ func (t *Table) remove(name string, q *queue, doomed func(i int) bool) {
 func (t *Table) Enqueue(name string, d backend.Details, noWait bool, now time.Time) backend.Standing {
 	q := t.live(name, now)
 	t.seq++
-	entries := append(q.entries, backend.Entry{Details: d, Seq: t.seq})
-	if backend.Grant(entries) < len(entries) && noWait {
+	s := backend.Standing{State: backend.Waiting, Order: t.seq, Ahead: q.turns}
+	if q.holders == len(q.entries) && q.admits(d.Limit) {
+		s = backend.Standing{State: backend.Granted, Seq: t.seq}
+	} else if noWait {
 		return backend.Standing{}
 	}
-	q.entries, q.expires = entries, append(q.expires, now.Add(d.TTL))
+	q.push(backend.Entry{Details: d, Seq: t.seq}, now.Add(d.TTL))
 	if t.queues == nil {
 		t.queues = map[string]*queue{}
 	}
 	t.queues[name] = q
-	return Standing(entries, len(entries)-1)
+	return s
 }
 
 // Check says where a claim stands.
@@ -96,7 +77,7 @@ func (t *Table) Renew(name, id string, seq int64, now time.Time) bool {
 	if i < 0 || !q.expires[i].After(now) || seq != 0 && Standing(q.entries, i).Seq != seq {
 		return false
 	}
-	q.expires[i] = now.Add(q.entries[i].TTL)
+	q.extend(i, now)
 	return true
 }
 
@@ -105,7 +86,8 @@ func (t *Table) Remove(name, id string, now time.Time) bool {
 	q := t.live(name, now)
 	i := Index(q.entries, id)
 	if i >= 0 {
-		t.remove(name, q, func(j int) bool { return j == i })
+		q.remove(i)
+		t.settle(name, q)
 	}
 	return i >= 0
 }
@@ -133,11 +115,8 @@ func (t *Table) Entries(name string, now time.Time) []backend.Entry {
 	return slices.Clone(t.live(name, now).entries)
 }
 
-// NextExpiry is when the first of a name's claims expires, unless it is
-// renewed. The name must have one.
-func (t *Table) NextExpiry(name string) time.Time {
-	return slices.MinFunc(t.queues[name].expires, time.Time.Compare)
-}
+// NextExpiry is a time before which none of a name's claims expires. The name must have one.
+func (t *Table) NextExpiry(name string) time.Time { return t.queues[name].soonest }
 
 // Names lists the names with claims that start with prefix.
 func (t *Table) Names(prefix string) []string {

@@ -20,11 +20,13 @@ type Call struct {
 	// ReleasedTTL is the longest TTL among the claims of a Release.
 	ReleasedTTL time.Duration
 
-	keys   Keys
-	script *script
-	floor  int64
-	locks  []string
-	args   []any // as go-redis takes them
+	keys        Keys
+	script      *script
+	floor       int64
+	usesResults bool
+	removes     bool // so that a second run would not find the claims
+	locks       []string
+	args        []any // as go-redis takes them
 }
 
 func (k Keys) call(s *script, items, argsEach int) *Call {
@@ -53,7 +55,7 @@ func (c *Call) command(whole bool) []any {
 	if c.Declare {
 		for _, key := range c.locks {
 			cmd = append(cmd, c.keys.side("q", key), c.keys.side("e", key), c.keys.side("c", key))
-			if c.script == write || c.script == recall {
+			if c.usesResults {
 				cmd = append(cmd, c.keys.side("r", key))
 			}
 		}
@@ -77,7 +79,14 @@ func (k Keys) Acquire(claims []backend.Claim, floor int64) *Call {
 	c.floor = floor
 	for i := range claims {
 		cl := &claims[i]
-		c.add(cl.Name, cl.ID, cl.TTL.Milliseconds(), !cl.NoWait, layout.Record(&cl.Details))
+		flags := 0
+		if !cl.NoWait {
+			flags = 1
+		}
+		if cl.SeeksResult {
+			flags, c.usesResults = flags+2, true
+		}
+		c.add(cl.Name, cl.ID, cl.TTL.Milliseconds(), flags, layout.Record(&cl.Details))
 	}
 	return c
 }
@@ -110,7 +119,7 @@ func (k Keys) Renew(claims []backend.Claim, agree bool) *Call {
 // floor, it proposes that for the grants that follow.
 func (k Keys) Release(claims []backend.Claim, floor int64) *Call {
 	c := k.call(release, len(claims), 1)
-	c.floor = floor
+	c.floor, c.removes = floor, true
 	for i := range claims {
 		c.add(claims[i].Name, claims[i].ID)
 		c.ReleasedTTL = max(c.ReleasedTTL, claims[i].TTL)
@@ -136,28 +145,39 @@ func (k Keys) Yield(concessions []Concession) *Call {
 // SetValue rewrites a holder's record. Its [Place] is granted if it did. A Seq of
 // 0 matches any grant.
 func (k Keys) SetValue(cl *backend.Claim) *Call {
-	c := k.call(write, 1, 4)
-	c.add(cl.Name, cl.ID, optional(cl.Seq), "", layout.Record(&cl.Details))
+	c := k.call(write, 1, 3)
+	c.add(cl.Name, cl.ID, optional(cl.Seq), layout.Record(&cl.Details))
 	return c
 }
 
-// Remember stores a holder's result, and is otherwise like SetValue.
-func (k Keys) Remember(cl *backend.Claim, result []byte, keep time.Duration) *Call {
-	c := k.call(write, 1, 4)
-	c.add(cl.Name, cl.ID, optional(cl.Seq), keep.Milliseconds(), result)
+// Remember stores holders' results, and is otherwise like SetValue. With release, it also removes
+// the claim of each result that it stores.
+func (k Keys) Remember(memos []backend.Memo, release bool) *Call {
+	c := k.call(remember, len(memos), 5)
+	c.usesResults, c.removes = true, release
+	for i := range memos {
+		m := &memos[i]
+		c.add(m.Name, m.ID, optional(m.Seq), m.Keep.Milliseconds(), m.Result, release)
+	}
 	return c
 }
 
-// Recall reads a name's result. Its reply has [Reply.Result].
-func (k Keys) Recall(name string) *Call {
-	c := k.call(recall, 1, 0)
-	c.add(name)
+// Recall reads results. Its reply has [Reply.Result].
+func (k Keys) Recall(names []string) *Call {
+	c := k.read(recall, names)
+	c.usesResults = true
 	return c
 }
 
 // Inspect reads queues. Its reply has [Reply.Entries].
-func (k Keys) Inspect(names []string) *Call {
-	c := k.call(inspect, len(names), 0)
+func (k Keys) Inspect(names []string) *Call { return k.read(inspect, names) }
+
+// Voters lists the holders of locks, at a cost that does not grow with their waiters. Its reply
+// has [Reply.IDs].
+func (k Keys) Voters(names []string) *Call { return k.read(voters, names) }
+
+func (k Keys) read(s *script, names []string) *Call {
+	c := k.call(s, len(names), 0)
 	for _, name := range names {
 		c.add(name)
 	}

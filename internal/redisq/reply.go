@@ -23,9 +23,9 @@ type Place struct {
 	Seq, Ticket int64
 	// UntilExpiry is how long a waiter may sleep before a holder could expire.
 	UntilExpiry time.Duration
+	// NoResult answers the SeeksResult of an Acquire's claim.
+	NoResult bool
 }
-
-func placeOf(at int64) Place { return Place{Seq: max(at, 0), Ticket: max(-at, 0)} }
 
 // Present says whether the claim is on the server.
 func (p Place) Present() bool { return p.Seq > 0 || p.Ticket > 0 }
@@ -37,13 +37,11 @@ func (r Reply) AllHeld() bool { return r.all != 0 }
 // Place returns item i's.
 func (r Reply) Place(i int) Place {
 	if r.all != 0 {
-		return placeOf(r.all)
+		return Place{Seq: r.all, NoResult: true}
 	}
 	at, _ := r.items[2*i].(int64)
 	wait, _ := r.items[2*i+1].(int64)
-	p := placeOf(at)
-	p.UntilExpiry = time.Duration(wait) * time.Millisecond
-	return p
+	return Place{Seq: max(at, 0), Ticket: max(-at, 0), UntilExpiry: time.Duration(wait) * time.Millisecond, NoResult: at > 0 && wait < 0}
 }
 
 func (r Reply) allPresent() bool {
@@ -55,12 +53,22 @@ func (r Reply) allPresent() bool {
 	return true
 }
 
-// Result returns what a Recall found.
-func (r Reply) Result() (result []byte, found bool) {
-	if text, ok := r.items[1].(string); ok {
-		return []byte(text), true
+// Result returns what a Recall found for item i.
+func (r Reply) Result(i int) backend.Recalled {
+	if text, ok := r.items[2*i+1].(string); ok {
+		return backend.Recalled{Result: []byte(text), Found: true}
 	}
-	return nil, false
+	return backend.Recalled{}
+}
+
+// IDs returns item i's holders.
+func (r Reply) IDs(i int) []string {
+	list, _ := r.items[i].([]any)
+	ids := make([]string, len(list))
+	for j := range list {
+		ids[j], _ = list[j].(string)
+	}
+	return ids
 }
 
 // Entries returns item i's queue. The Seq of a waiter is its ticket.
@@ -88,7 +96,7 @@ func (c *Call) parse(value any) (r Reply, err error) {
 	r.all, _ = value.(int64)
 	r.items, _ = value.([]any)
 	want := 2 * len(c.locks)
-	if c.script == inspect {
+	if c.script == inspect || c.script == voters {
 		want, r.all = len(c.locks), 0
 	}
 	if r.all == 0 && len(r.items) != want {

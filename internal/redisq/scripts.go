@@ -25,12 +25,14 @@ func load(parts ...string) *script {
 }
 
 var (
-	acquire = load("acquire_free", "lib", "queue", "acquire")
-	check   = load("lib", "queue", "check")
-	renew   = load("renew_held", "lib", "queue", "renew")
-	release = load("release_free", "lib", "queue", "release")
-	yield   = load("lib", "queue", "yield")
-	write   = load("lib", "queue", "write")
-	recall  = load("lib", "recall")
-	inspect = load("lib", "inspect")
+	acquire  = load("acquire_free", "lib", "queue", "acquire")
+	check    = load("lib", "queue", "check")
+	renew    = load("renew_held", "lib", "queue", "renew")
+	release  = load("release_free", "lib", "queue", "release")
+	yield    = load("lib", "queue", "yield")
+	write    = load("lib", "queue", "write")
+	remember = load("lib", "queue", "remember")
+	recall   = load("lib", "recall")
+	inspect  = load("lib", "inspect")
+	voters   = load("lib", "voters")
 )

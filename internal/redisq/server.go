@@ -72,7 +72,7 @@ func (s Server) Run(ctx context.Context, calls []*Call, replicas int) []Result {
 			results = s.sendLoading(ctx, calls, replicas)
 			for i, r := range results {
 				// A claim that is not there may have been released by the first request.
-				if r.Err == nil && calls[i].script == release && !r.Reply.allPresent() {
+				if r.Err == nil && calls[i].removes && !r.Reply.allPresent() {
 					results[i].Err = failure
 				}
 			}
@@ -95,7 +95,7 @@ func (s Server) sendLoading(ctx context.Context, calls []*Call, replicas int) []
 	// The calls after that one are sent again too, to keep their order. A release that has
 	// succeeded keeps its first result, since a second would not find the claim.
 	for i, r := range s.send(ctx, calls[first:], replicas, true) {
-		if i += first; calls[i].script != release || results[i].Err != nil {
+		if i += first; !calls[i].removes || results[i].Err != nil {
 			results[i] = r
 		}
 	}

@@ -244,15 +244,20 @@ func (p *Pool) SessionOf(cl *backend.Claim) string {
 // Release is backend.Conn's.
 func (p *Pool) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	return p.store.Remove(ctx, claims, func(i int, found bool, err error) {
-		p.mu.Lock()
 		// Without a Ref, this may be ForceUnlock of one of the client's own claims. Its holder goes
 		// on renewing it, so it keeps its slot until the holder releases it too.
 		if err == nil && claims[i].Ref != "" {
-			p.forgetLocked(&claims[i])
+			p.Forget(&claims[i])
 		}
-		p.mu.Unlock()
 		report(i, found, err)
 	})
+}
+
+// Forget takes note that one of the client's claims is no longer in the store.
+func (p *Pool) Forget(cl *backend.Claim) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.forgetLocked(cl)
 }
 
 // Close ends the sessions.

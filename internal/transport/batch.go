@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -13,41 +14,49 @@ import (
 
 var errUnreported = errors.New("the driver gave no result")
 
-// An exchange is one call of a batch method of the driver's.
-type exchange struct {
+// A tally follows one call of a batch method of the driver's, for the store's health and the lane.
+type tally struct {
 	*Transport
-	requests    []*engine.Request
 	served      atomic.Bool           // the store carried out a request
 	unavailable atomic.Bool           // it left one unanswered
 	failure     atomic.Pointer[error] // the first
 }
 
-// sendBatch gives each request its reply.
-func (t *Transport) sendBatch(requests []*engine.Request, deadline time.Time) lane.Outcome {
-	ctx, cancel := context.WithDeadline(t.ctx, deadline)
-	defer cancel()
-	t.health.noteSent()
-	x := &exchange{Transport: t, requests: requests}
-	err := ctx.Err()
+// begin returns an error if it is too late to call the driver. end follows it either way.
+func (x *tally) begin(ctx context.Context) error {
+	x.health.noteSent()
+	return ctx.Err()
+}
+
+// note takes an item's error, and returns it classified.
+func (x *tally) note(err error) error {
 	if err == nil {
-		err = x.call(ctx)
+		if !x.served.Swap(true) {
+			x.health.noteAnswer()
+		}
+		return nil
 	}
-	if err == nil {
-		err = errUnreported
+	classified := x.Classify(err)
+	x.health.noteResult(classified)
+	x.failure.CompareAndSwap(nil, &classified)
+	if errors.Is(classified, backend.ErrUnavailable) {
+		x.unavailable.Store(true)
 	}
+	return classified
+}
+
+// end fails the items that the driver did not report, with the error that it returned.
+func end[T interface{ MarkAnswered() bool }](x *tally, items []T, err error, fail func(T, error)) lane.Outcome {
 	var classified error
-	for _, r := range requests {
-		if r.MarkAnswered() {
+	for _, item := range items {
+		if item.MarkAnswered() {
 			if classified == nil {
-				classified = x.fail(err)
+				classified = x.note(cmp.Or(err, errUnreported))
 			}
-			t.config.OnReply(r, engine.Reply{Err: classified})
+			fail(item, classified)
 		}
 	}
-	t.health.noteEnded()
-	if failure := x.failure.Load(); failure != nil && requests[0].Kind == engine.Renew && t.ctx.Err() == nil {
-		t.config.OnRenewalFailure(*failure)
-	}
+	x.health.noteEnded()
 	switch {
 	case !x.served.Load():
 		return lane.Failed
@@ -57,8 +66,37 @@ func (t *Transport) sendBatch(requests []*engine.Request, deadline time.Time) la
 	return lane.Served
 }
 
+// An exchange is a batch of the engine's requests.
+type exchange struct {
+	tally
+	requests []*engine.Request
+
+	// These save a lone request two allocations.
+	loneRequest [1]*engine.Request
+	loneClaim   [1]backend.Claim
+}
+
+// sendBatch gives each request its reply. It does not keep the slice.
+func (t *Transport) sendBatch(requests []*engine.Request, deadline time.Time) lane.Outcome {
+	x := &exchange{tally: tally{Transport: t}}
+	x.requests = append(x.loneRequest[:0], requests...)
+	ctx := t.deadlines.by(deadline)
+	err := x.begin(ctx)
+	if err == nil {
+		err = x.call(ctx)
+	}
+	outcome := end(&x.tally, x.requests, err, func(r *engine.Request, err error) { t.config.OnReply(r, engine.Reply{Err: err}) })
+	if failure := x.failure.Load(); failure != nil && requests[0].Kind == engine.Renew && t.ctx.Err() == nil {
+		t.config.OnRenewalFailure(*failure)
+	}
+	return outcome
+}
+
 func (x *exchange) call(ctx context.Context) error {
-	claims := make([]backend.Claim, len(x.requests))
+	claims := x.loneClaim[:]
+	if len(x.requests) > 1 {
+		claims = make([]backend.Claim, len(x.requests))
+	}
 	for i, r := range x.requests {
 		claims[i] = r.Claim
 	}
@@ -81,20 +119,8 @@ func (x *exchange) report(i int, reply engine.Reply, err error) {
 	if !x.requests[i].MarkAnswered() {
 		return
 	}
-	if err != nil {
-		reply = engine.Reply{Err: x.fail(err)}
-	} else if !x.served.Swap(true) {
-		x.health.noteAnswer()
+	if err = x.note(err); err != nil {
+		reply = engine.Reply{Err: err}
 	}
 	x.config.OnReply(x.requests[i], reply)
-}
-
-func (x *exchange) fail(err error) error {
-	classified := x.Classify(err)
-	x.health.noteResult(classified)
-	x.failure.CompareAndSwap(nil, &classified)
-	if errors.Is(classified, backend.ErrUnavailable) {
-		x.unavailable.Store(true)
-	}
-	return classified
 }

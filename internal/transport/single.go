@@ -18,11 +18,18 @@ const (
 
 // A single is one call of a driver's method that is not batched.
 type single struct {
-	lane.Ticket
+	awaited
 	caller context.Context // for its values
 	do     func(context.Context) error
-	done   chan error
 }
+
+// An awaited is a request that a goroutine waits for, and not the engine.
+type awaited struct {
+	lane.Ticket
+	done chan error
+}
+
+func (a *awaited) base() *awaited { return a }
 
 func (t *Transport) newSingleLane(window int) *lane.Lane[*single] {
 	return lane.New(t.ctx, lane.Config[*single]{
@@ -54,7 +61,10 @@ func (t *Transport) sendSingle(batch []*single) lane.Outcome {
 // as soon as ctx ends or abort is closed, which not every store's client does, so do may still be
 // running when Read has returned an error. limit is below the timeout only in a known outage.
 func (t *Transport) Read(ctx context.Context, abort <-chan struct{}, limit time.Duration, do func(context.Context) error) error {
-	err := t.await(ctx, abort, t.reads, limit, do)
+	return t.inOutage(ctx, limit, await(ctx, t, abort, t.reads, &single{caller: ctx, do: do}, limit))
+}
+
+func (t *Transport) inOutage(ctx context.Context, limit time.Duration, err error) error {
 	if limit < t.config.Timeout && ctx.Err() == nil {
 		return engine.InOutage(err)
 	}
@@ -62,21 +72,30 @@ func (t *Transport) Read(ctx context.Context, abort <-chan struct{}, limit time.
 }
 
 // Write is Read for what a holder does with its claim.
-func (t *Transport) Write(ctx context.Context, abort <-chan struct{}, do func(context.Context) error) error {
-	return t.await(ctx, abort, t.writes, t.config.Timeout, do)
+func (t *Transport) Write(ctx context.Context, abort <-chan struct{}, do func(context.Context) (held bool, err error)) (bool, error) {
+	var held bool
+	err := await(ctx, t, abort, t.writes, &single{caller: ctx, do: func(ctx context.Context) (err error) {
+		held, err = do(ctx)
+		return err
+	}}, t.config.Timeout)
+	return err == nil && held, err
 }
 
-func (t *Transport) await(ctx context.Context, abort <-chan struct{}, l *lane.Lane[*single], limit time.Duration, do func(context.Context) error) error {
+type awaitable interface {
+	lane.Item
+	base() *awaited
+}
+
+func await[T awaitable](ctx context.Context, t *Transport, abort <-chan struct{}, l *lane.Lane[T], item T, limit time.Duration) error {
 	if t.ctx.Err() != nil {
 		return engine.ErrClosed
 	}
-	start := time.Now()
-	s := &single{caller: ctx, do: do, done: make(chan error, 1)}
-	s.Due, s.Deadline = start, start.Add(limit)
+	start, s := time.Now(), item.base()
+	s.Due, s.Deadline, s.done = start, start.Add(limit), make(chan error, 1)
 	if deadline, ok := ctx.Deadline(); ok && deadline.Before(s.Deadline) {
 		s.Deadline = deadline
 	}
-	l.Add(s)
+	l.Add(item)
 	defer s.Withdraw()
 
 	// The driver's own account of a time-out says more, so it gets a moment to give one.

@@ -41,8 +41,14 @@ type Transport struct {
 	stop   context.CancelFunc
 	health health
 
+	deadlines deadlines
+
 	batches       [engine.Watch]*lane.Lane[*engine.Request] // by kind
+	sharers       *lane.Lane[*engine.Request]               // takes the acquires that are not exclusive, unless it is nil
 	reads, writes *lane.Lane[*single]
+	// These are nil unless the driver is a backend.Recorder.
+	recalls *lane.Lane[*errand[string, backend.Recalled]]
+	memos   *lane.Lane[*errand[backend.Memo, backend.Remembered]]
 
 	mu      sync.Mutex
 	watches map[*engine.Request]context.CancelFunc
@@ -53,6 +59,7 @@ func New(conn backend.Conn, config Config) *Transport {
 	t := &Transport{conn: conn, config: config, watches: map[*engine.Request]context.CancelFunc{}}
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	t.health = health{ctx: t.ctx, timeout: config.Timeout, probe: t.probe}
+	t.deadlines = deadlines{parent: t.ctx, tolerance: config.Timeout / sharedPart}
 	for kind := range engine.Watch {
 		c := lane.Config[*engine.Request]{
 			Size: backend.MaxBatch, MinWindow: 1, MaxWindow: maxWindow, Timeout: config.Timeout,
@@ -63,11 +70,17 @@ func New(conn backend.Conn, config Config) *Transport {
 			c.Size = backend.MaxRenewBatch
 		}
 		if kind == engine.Acquire && !conn.Info().OrdersClaims {
+			if conn.Info().GroupsSharers {
+				t.sharers = lane.New(t.ctx, c)
+			}
 			c.Key = func(r *engine.Request) string { return r.Claim.Name }
 		}
 		t.batches[kind] = lane.New(t.ctx, c)
 	}
 	t.reads, t.writes = t.newSingleLane(maxReads), t.newSingleLane(maxWrites)
+	if recorder, ok := conn.(backend.Recorder); ok {
+		t.startResultLanes(recorder)
+	}
 	return t
 }
 
@@ -83,18 +96,29 @@ func (t *Transport) Down(now time.Time) bool { return t.health.down(now) }
 // Send queues requests, and returns at once.
 func (t *Transport) Send(requests []*engine.Request) {
 	for len(requests) > 0 {
-		kind := requests[0].Kind
-		n := slices.IndexFunc(requests, func(r *engine.Request) bool { return r.Kind != kind })
+		l := t.laneOf(requests[0])
+		n := slices.IndexFunc(requests, func(r *engine.Request) bool { return t.laneOf(r) != l })
 		if n < 0 {
 			n = len(requests)
 		}
-		if kind == engine.Watch {
+		if l == nil {
 			t.startWatches(requests[:n])
 		} else {
-			t.batches[kind].Add(requests[:n]...)
+			l.Add(requests[:n]...)
 		}
 		requests = requests[n:]
 	}
+}
+
+// laneOf returns nil for a watch.
+func (t *Transport) laneOf(r *engine.Request) *lane.Lane[*engine.Request] {
+	switch {
+	case r.Kind == engine.Watch:
+		return nil
+	case r.Kind == engine.Acquire && r.Claim.Limit > 1 && t.sharers != nil:
+		return t.sharers
+	}
+	return t.batches[r.Kind]
 }
 
 // A Direct is a request that its caller is to send itself.
@@ -105,7 +129,7 @@ type Direct struct {
 
 // Reserve takes a request for SendDirect instead of Send, if its lane is idle.
 func (t *Transport) Reserve(r *engine.Request) (Direct, bool) {
-	flight, ok := t.batches[r.Kind].Board(r)
+	flight, ok := t.laneOf(r).Board(r)
 	return Direct{r, flight}, ok
 }
 
@@ -115,7 +139,7 @@ func (t *Transport) SendDirect(d Direct) {
 	if deadline.IsZero() {
 		deadline = time.Now().Add(t.config.Timeout)
 	}
-	t.batches[d.request.Kind].Land(d.flight, t.sendBatch([]*engine.Request{d.request}, deadline))
+	t.laneOf(d.request).Land(d.flight, t.sendBatch([]*engine.Request{d.request}, deadline))
 }
 
 // limit returns how long a batch may take.

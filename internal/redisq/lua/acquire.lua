@@ -1,9 +1,10 @@
--- Each item: ID, TTL, "1" if it may wait, record.
--- Each reply: its place, and the ms that a waiter may sleep.
+-- Each item: ID, TTL, flags (1 if it may wait, plus 2 if it seeks a result), record.
+-- Each reply: its place, and the ms that a waiter may sleep. In place of those, a holder
+-- that seeks a result has -1 if there is none.
 local reply = {}
 for i = 1, items do
   local key, a = KEYS[i + 1], 4 * i + 2
-  local id, ttl, waits, record = ARGV[a], ARGV[a + 1], ARGV[a + 2] == '1', ARGV[a + 3]
+  local id, ttl, waits, record = ARGV[a], ARGV[a + 1], ARGV[a + 2] % 2 == 1, ARGV[a + 3]
   local at, wait = 0, 0
   if string.sub(record, 9, 10) == '1 ' and call('EXISTS', key, side('q', key)) == 0 then
     at = draw()
@@ -26,6 +27,7 @@ for i = 1, items do
     end
     seal(q)
   end
+  if at > 0 and ARGV[a + 2] + 0 >= 2 and call('EXISTS', side('r', key)) == 0 then wait = -1 end
   reply[2 * i - 1], reply[2 * i] = at, wait
 end
 return finish(reply)

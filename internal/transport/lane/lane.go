@@ -38,7 +38,7 @@ type Config[T Item] struct {
 	// Key, if set, keeps requests with equal keys in different batches.
 	Key func(T) string
 
-	// Send carries out a batch.
+	// Send carries out a batch. The slice is used again once it has returned.
 	Send func(batch []T) Outcome
 	// Drop is told of a request that will not be sent because of its Deadline.
 	Drop func(T)
@@ -173,8 +173,9 @@ func (l *Lane[T]) advanceLocked(now time.Time) {
 func (l *Lane[T]) work() {
 	retirement := time.NewTimer(linger)
 	defer retirement.Stop()
+	var batch []T
 	for {
-		l.drain()
+		batch = l.drain(batch)
 		retirement.Reset(linger)
 		select {
 		case <-l.idle:
@@ -186,8 +187,9 @@ func (l *Lane[T]) work() {
 	}
 }
 
-// drain sends batches for as long as the next is ready when the last has landed.
-func (l *Lane[T]) drain() {
+// drain sends batches for as long as the next is ready when the last has landed. It takes
+// and returns an empty slice, whose memory the batches share.
+func (l *Lane[T]) drain(spare []T) []T {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for {
@@ -197,7 +199,7 @@ func (l *Lane[T]) drain() {
 			l.mu.Lock()
 		}
 		l.called = false
-		batch, dropped, flight := l.departLocked(time.Now())
+		batch, dropped, flight := l.departLocked(time.Now(), spare)
 		l.mu.Unlock()
 
 		for _, item := range dropped {
@@ -205,27 +207,29 @@ func (l *Lane[T]) drain() {
 		}
 		if len(batch) == 0 {
 			l.mu.Lock()
-			return
+			return spare
 		}
 		outcome := l.config.Send(batch)
+		clear(batch)
+		spare = batch[:0]
 		if outcome == Failed {
 			pace.Sleep(l.ctx, rest-time.Since(flight.sent), nil)
 		}
 
 		l.mu.Lock()
 		if !l.readyLocked(l.landLocked(flight, outcome)) {
-			return
+			return spare
 		}
 		l.called = true
 	}
 }
 
-func (l *Lane[T]) departLocked(now time.Time) (batch, dropped []T, flight Flight) {
+func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, flight Flight) {
 	// A batch that failed since this goroutine was called may have narrowed the window.
 	if !l.readyLocked(now) {
 		return nil, nil, Flight{}
 	}
-	batch, dropped = l.queue.take(now, l.config.Size, l.config.Key, func(e *entry[T]) bool {
+	batch, dropped = l.queue.take(now, spare, l.config.Size, l.config.Key, func(e *entry[T]) bool {
 		return l.flow.tooLate(now, e.queued, e.ticket.Deadline)
 	})
 	if len(batch) == 0 {

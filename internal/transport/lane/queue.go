@@ -65,12 +65,12 @@ func (q *queue[T]) compact() {
 
 // take removes a batch of up to size requests and marks them as sent. No two have the same key,
 // if key is set. It also returns the requests that it removed because late said so.
-func (q *queue[T]) take(now time.Time, size int, key func(T) string, late func(*entry[T]) bool) (batch, dropped []T) {
+func (q *queue[T]) take(now time.Time, spare []T, size int, key func(T) string, late func(*entry[T]) bool) (batch, dropped []T) {
 	if len(q.entries) == 1 && len(q.heldBack) == 0 {
 		key = nil
 	}
 	var keys []string // of the batch
-	batch = make([]T, 0, min(len(q.entries), size))
+	batch = slices.Grow(spare, min(len(q.entries), size))
 	for len(q.entries) > 0 && len(batch) < size {
 		e := q.pop()
 		if key != nil && slices.Contains(keys, key(e.item)) {

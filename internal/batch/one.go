@@ -1,0 +1,29 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// One calls a batch method with one item.
+func One[T, R any](ctx context.Context, method func(context.Context, []T, backend.Report[R]) error, item T) (result R, err error) {
+	failure := method(ctx, []T{item}, func(_ int, r R, e error) { result, err = r, e })
+	return result, cmp.Or(err, failure)
+}
+
+// Recall is backend.Conn's, for a driver that has RecallAll.
+func Recall(ctx context.Context, r backend.Recorder, name string) (result []byte, found bool, err error) {
+	recalled, err := One(ctx, r.RecallAll, name)
+	return recalled.Result, recalled.Found, err
+}
+
+// Claims returns the claim of each memo.
+func Claims(memos []backend.Memo) []backend.Claim {
+	claims := make([]backend.Claim, len(memos))
+	for i := range memos {
+		claims[i] = memos[i].Claim
+	}
+	return claims
+}

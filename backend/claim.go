@@ -36,9 +36,9 @@ type Claim struct {
 	Details
 	// NoWait is set if the claim is of no use unless it is granted at once.
 	NoWait bool
-	// Behind tells Acquire that the client has so many earlier claims on the name that this one
-	// will most likely wait. It may then skip reading the queue, and report only Waiting, the
-	// Order and the Ref. A Check follows when the claim's turn is near.
+	// Behind is set if the client had so many earlier claims on the name that this one would most
+	// likely wait. Acquire may then skip reading the queue, and report only Waiting, the Order and
+	// the Ref. A Check follows when the claim's turn is near.
 	Behind bool
 	// SeeksResult is set for a Recorder, if the claim's holder would next call Recall on its name.
 	SeeksResult bool

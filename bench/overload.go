@@ -42,11 +42,12 @@ func (s *site) offer(ctx context.Context, perSecond float64, length time.Duratio
 	}
 	var calls sync.WaitGroup
 	var pairs atomic.Int64
-	round, start := rounds.Add(1), time.Now()
+	names, start := &namePool{round: rounds.Add(1)}, time.Now()
 	for n := 0; time.Since(start) < warmUp+length; time.Sleep(time.Millisecond) {
 		for due := int(time.Since(start).Seconds() * perSecond); n < due; n++ {
-			name := fmt.Sprint("r", round, "n", n)
 			calls.Go(func() {
+				name := names.take()
+				defer names.giveBack(name)
 				ctx, cancel := context.WithTimeout(ctx, overloadDeadline)
 				defer cancel()
 				lease, err := c.Lock(ctx, name)
@@ -61,4 +62,30 @@ func (s *site) offer(ctx context.Context, perSecond float64, length time.Duratio
 	}
 	calls.Wait()
 	return outcome{rate: float64(pairs.Load()) / length.Seconds()}, nil
+}
+
+// A namePool gives each call a name of its own. It uses them again, as the callers that found the
+// capacity did, because a new name costs some stores more.
+type namePool struct {
+	round int64
+	mu    sync.Mutex
+	made  int
+	free  []string
+}
+
+func (p *namePool) take() (name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.free) == 0 {
+		p.made++
+		return fmt.Sprint("r", p.round, "n", p.made)
+	}
+	name, p.free = p.free[len(p.free)-1], p.free[:len(p.free)-1]
+	return name
+}
+
+func (p *namePool) giveBack(name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free = append(p.free, name)
 }

@@ -82,6 +82,7 @@ var rueidisPeer = contender{name: "rueidislock", role: baseline, connect: func(_
 	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
 		ClientOption: rueidis.ClientOption{InitAddress: addrs, ForceSingleClient: true},
 		KeyMajority:  1, KeyValidity: ttl, NoLoopTracking: true,
+		TryNextAfter: time.Second, // its limit on a request, which by default is below the longer round trip
 	})
 	if err != nil {
 		return nil, err
@@ -110,7 +111,7 @@ var etcdPeer = contender{name: "concurrency.Mutex", role: baseline, connect: fun
 		if err != nil {
 			return nil, err
 		}
-		later.add(closing(session))
+		later.addFirst(closing(session))
 		m := concurrency.NewMutex(session, name)
 		return func(ctx context.Context) (func() error, error) {
 			return func() error { return m.Unlock(ctx) }, m.Lock(ctx)
@@ -147,7 +148,7 @@ var consulPeer = contender{name: "api.Lock", role: baseline, connect: func(_ con
 		if err != nil {
 			return nil, err
 		}
-		later.add(func() { _, _ = c.Session().Destroy(session, nil) })
+		later.addFirst(func() { _, _ = c.Session().Destroy(session, nil) })
 		l, err := c.LockOpts(&api.LockOptions{Key: "peer/" + name, Session: session})
 		return func(ctx context.Context) (func() error, error) {
 			if err := turns.Acquire(ctx, 1); err != nil {

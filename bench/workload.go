@@ -30,8 +30,15 @@ type lock func(context.Context) (unlock func() error, err error)
 type client func(name string) (lock, error)
 
 type cleanups struct {
-	mu  sync.Mutex
-	all []func()
+	mu    sync.Mutex
+	all   []func()
+	first []func() // These run at the same time, since each may take a round trip.
+}
+
+func (c *cleanups) addFirst(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.first = append(c.first, f)
 }
 
 func (c *cleanups) add(f func()) {
@@ -41,6 +48,10 @@ func (c *cleanups) add(f func()) {
 }
 
 func (c *cleanups) run() {
+	_ = spread(len(c.first), func(i int) error {
+		c.first[i]()
+		return nil
+	})
 	for _, f := range slices.Backward(c.all) {
 		f()
 	}

@@ -187,7 +187,7 @@ func (c *conn) reportStandings(ctx context.Context, claims []backend.Claim, view
 		case cl.Limit > 1:
 			s = holding(inQueue, keys[cl.ID], s.Seq)
 		case v.held(): // A later claim has tried the main key, and is about to give it back.
-			s = c.watching(cl, s.Seq, 0, true, []*api.KVPair{v.main})
+			s = c.watching(cl, s.Seq, 0, true, []*api.KVPair{v.main}, longestWatch)
 		default:
 			moves[i], seqs[i] = c.promote(cl, session(cl), s.Seq, v.main), s.Seq
 			continue

@@ -14,6 +14,9 @@ import (
 // longestWatch bounds the harm of a blocking query on an agent that has frozen.
 const longestWatch = 10 * time.Second
 
+// slowestPoll is how often a claim looks that no watch is sure to wake.
+const slowestPoll = 2 * time.Second
+
 // lockDelayPoll is long because the leader logs a warning for each key that is tried.
 const lockDelayPoll = 250 * time.Millisecond
 
@@ -41,8 +44,11 @@ func (c *conn) behind(cl *backend.Claim, v *view, at int) backend.Standing {
 		s.Poll = lockDelayPoll
 	case v.long && at < maxFront && (len(blockers) > 1 || c.ownAmong(entries[:at]) >= watchersPerName):
 		// A poll reads only the front. A watch of several keys would get the whole queue at each change.
+	case v.long && len(blockers) > 1:
+		// The claim looks again when it is near the front. This key may stay while others go, though.
+		s = c.watching(cl, s.Order, s.Ahead, false, []*api.KVPair{keys[entries[at-maxFront/2].ID]}, slowestPoll)
 	default:
-		s = c.watching(cl, s.Order, s.Ahead, cl.Limit == 1 && at == 1 && blockers[0] == v.main, blockers)
+		s = c.watching(cl, s.Order, s.Ahead, cl.Limit == 1 && at == 1 && blockers[0] == v.main, blockers, longestWatch)
 	}
 	return s
 }
@@ -56,8 +62,8 @@ func (c *conn) ownAmong(entries []backend.Entry) (n int) {
 	return n
 }
 
-// watching is the standing of a claim that waits for one of blockers to change.
-func (c *conn) watching(cl *backend.Claim, seq int64, ahead int, head bool, blockers []*api.KVPair) backend.Standing {
+// watching is the standing of a claim that waits for one of blockers to change, up to a limit.
+func (c *conn) watching(cl *backend.Claim, seq int64, ahead int, head bool, blockers []*api.KVPair, limit time.Duration) backend.Standing {
 	if c.noURLs.Load() { // a transaction cannot block
 		return polling(seq, ahead)
 	}
@@ -69,11 +75,11 @@ func (c *conn) watching(cl *backend.Claim, seq int64, ahead int, head bool, bloc
 	}
 	return backend.Standing{State: backend.Waiting, Ref: r.String(), Order: seq, Wait: func(ctx context.Context) (int64, error) {
 		if !c.watches.TryAcquire(1) {
-			pace.Sleep(ctx, pace.Align(min(max(time.Since(since)/4, 10*time.Millisecond), 2*time.Second)), nil)
+			pace.Sleep(ctx, pace.Align(min(max(time.Since(since)/4, 10*time.Millisecond), slowestPoll)), nil)
 			return 0, nil
 		}
 		defer c.watches.Release(1)
-		ctx, cancel := context.WithTimeout(ctx, longestWatch)
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		var err error
 		if len(blockers) == 1 {
@@ -81,7 +87,9 @@ func (c *conn) watching(cl *backend.Claim, seq int64, ahead int, head bool, bloc
 		} else {
 			err = c.awaitDeparture(ctx, dir, blockers)
 		}
-		c.noteRefusedURL(err)
+		if c.noteRefusedURL(err); ctx.Err() != nil {
+			return 0, nil
+		}
 		return 0, err
 	}}
 }

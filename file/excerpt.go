@@ -1,7 +1,10 @@
 package file
 
 import (
+	"bufio"
 	"bytes"
+	"errors"
+	"io"
 	"slices"
 )
 
@@ -42,6 +45,22 @@ func upTo(ids ...string) selector {
 		}
 		return excerpt{content: slices.Concat(opening, claims[:end], []byte(closing)), opening: opening, after: claims[end+1:]}
 	}
+}
+
+// readUpTo returns the content of upTo's excerpt, without reading the rest.
+func readUpTo(r io.Reader, id string) (content []byte, err error) {
+	own := []byte(claimStart + id + `"`)
+	for buffered := bufio.NewReader(r); err == nil; {
+		var piece []byte
+		if piece, err = buffered.ReadBytes('}'); err == nil && bytes.Contains(piece, own) {
+			return slices.Concat(content, piece, []byte(closing)), nil
+		}
+		content = append(content, piece...)
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return content, err
 }
 
 // lastClaim is enough for adding another, whose number must be higher.

@@ -12,7 +12,7 @@ import (
 // withWait lets a claim that waits watch its file.
 func (c *conn) withWait(cl *backend.Claim, standing backend.Standing) backend.Standing {
 	if standing.State == backend.Waiting && canPeek {
-		w := &waiter{id: cl.ID, ahead: standing.Ahead, poller: pace.NewPoller(cl.Since, standing.Ahead)}
+		w := &waiter{id: cl.ID, ahead: standing.Ahead, poller: pace.NewPoller(time.Now(), standing.Ahead)}
 		w.stripe, w.path = c.locate(cl.Name)
 		standing.Wait = w.wait
 	}
@@ -32,7 +32,7 @@ func (w *waiter) wait(ctx context.Context) (int64, error) {
 		if pace.Sleep(ctx, w.poller.Pause(time.Now(), w.ahead), nil); ctx.Err() != nil {
 			return 0, nil
 		}
-		_, state, ok := w.stripe.peek(w.path, upTo(w.id))
+		_, state, ok := w.stripe.peekUpTo(w.path, w.id)
 		position := queue.Index(state.Entries, w.id)
 		if !ok || position < 0 {
 			return 0, nil
@@ -48,7 +48,7 @@ func (w *waiter) wait(ctx context.Context) (int64, error) {
 // the grant's Seq, or else 0, and a Check then finds out why.
 func (w *waiter) confirmGrant(ctx context.Context) (seq int64) {
 	_ = w.stripe.locked(ctx, toEdit, func() error {
-		if _, state, ok := w.stripe.peek(w.path, upTo(w.id)); ok {
+		if _, state, ok := w.stripe.peekUpTo(w.path, w.id); ok {
 			seq = queue.Standing(state.Entries, queue.Index(state.Entries, w.id)).Seq
 		}
 		return nil

@@ -37,7 +37,7 @@ func (c *conn) sumOf(name string, own []backend.Claim) string {
 		list(own, ", ", func(cl *backend.Claim) string { return literal(cl.ID) }) + ") HAVING COUNT(*) > 0 UNION ALL "
 }
 
-func (r reading) query(s *session) string {
+func (r reading) query(s *session, first string) string {
 	result := "TRUE" // A node that lags, or a read that sees changes under way, could miss one.
 	if r.results && !s.server.galera && s.server.readCommitted == "" {
 		result = hasResult
@@ -46,10 +46,14 @@ func (r reading) query(s *session) string {
 	if r.details {
 		columns += ", ttl_us, since_us, owner, value"
 	}
-	return strings.Join(r.sums, "") + s.guarded("SELECT "+columns+" FROM anylock_claims WHERE "+r.rows)
+	query := strings.Join(r.sums, "") + "SELECT " + columns + " FROM anylock_claims WHERE " + r.rows
+	if first != "" { // Its guard has just passed, and each costs about a tenth of a lone acquire.
+		return first + query + allRows + s.server.readCommitted
+	}
+	return s.guarded(query)
 }
 
-// readQueues reads rows. first is nothing, or statements to send before that.
+// readQueues reads rows. first is nothing, or guarded writes to send before that.
 func (c *conn) readQueues(ctx context.Context, s *session, first string, r reading) (queues, error) {
 	found := queues{map[string][]backend.Entry{}, map[string][]backend.Claim{}, map[string]bool{}}
 	var isLive, mayHaveResult bool
@@ -61,7 +65,7 @@ func (c *conn) readQueues(ctx context.Context, s *session, first string, r readi
 	if !r.details {
 		fields = fields[:7]
 	}
-	err := s.read(ctx, first+r.query(s), func(rows *sql.Rows) error {
+	err := s.read(ctx, r.query(s, first), func(rows *sql.Rows) error {
 		err := rows.Scan(fields...)
 		e.TTL, e.Since, e.Limit = time.Duration(ttl)*time.Microsecond, time.UnixMicro(since), max(e.Limit, 1)
 		if !mayHaveResult {

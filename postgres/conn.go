@@ -96,8 +96,19 @@ func lock(claims []backend.Claim, extra int) statement {
 	return with(lockCounters, slices.Compact(slices.Sorted(slices.Values(each(claims, stripeOf)))), extra)
 }
 
-// standings runs the first statements, and then finds where each claim stands.
-func (c *conn) standings(ctx context.Context, claims []backend.Claim, first ...statement) ([]backend.Standing, error) {
+// queryAfterInsert returns the cheapest statement that says enough about new claims.
+func queryAfterInsert(claims []backend.Claim) string {
+	switch {
+	case !slices.ContainsFunc(claims, func(cl backend.Claim) bool { return !cl.Behind }):
+		return selectSeqs
+	case slices.ContainsFunc(claims, func(cl backend.Claim) bool { return cl.SeeksResult }):
+		return selectStandingsAndResults
+	}
+	return selectStandings
+}
+
+// standings runs the first statements, and then a query that finds where each claim stands.
+func (c *conn) standings(ctx context.Context, claims []backend.Claim, query string, first ...statement) ([]backend.Standing, error) {
 	type row struct {
 		ID        string
 		Seq       int64
@@ -106,12 +117,6 @@ func (c *conn) standings(ctx context.Context, claims []backend.Claim, first ...s
 		NoResult  bool
 	}
 	mark := c.inbox.Mark()
-	query := selectStandings
-	if !slices.ContainsFunc(claims, func(cl backend.Claim) bool { return !cl.Behind }) {
-		query = selectSeqs
-	} else if slices.ContainsFunc(claims, func(cl backend.Claim) bool { return cl.SeeksResult }) {
-		query = selectStandingsAndResults
-	}
 	r := newRequest(ordinary, append(first, with(query, queuesOf(claims), ids(claims), queue.Last(claims)))...)
 	rows, err := run(ctx, c, r, pgx.RowToStructByPos[row])
 	if err != nil {
@@ -144,7 +149,7 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 	}
 	defer c.sweeper.Start() // afterwards, so that it can use the same connection
 	ranks, highest := queue.Ranks(claims)
-	standings, err := c.standings(ctx, claims, lock(claims, highest), with(insertClaims, c.channel,
+	standings, err := c.standings(ctx, claims, queryAfterInsert(claims), lock(claims, highest), with(insertClaims, c.channel,
 		resources(queue.Names(claims)), ids(claims), each(claims, stripeOf),
 		each(claims, func(cl *backend.Claim) int32 { return int32(cl.Limit) }),
 		each(claims, func(cl *backend.Claim) int64 { return cl.TTL.Microseconds() }),
@@ -160,7 +165,7 @@ func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backe
 // still answers reads, and shows its holders expire, but with a synchronous standby it
 // cannot commit.
 func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
-	standings, err := c.standings(ctx, claims)
+	standings, err := c.standings(ctx, claims, selectStandings)
 	granted := batch.NewPart[backend.Claim](report)
 	for i, s := range standings {
 		if s.State != backend.Granted {
@@ -249,7 +254,11 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 // remove runs a statement that deletes all of the claims, and reports which it returned. It locks
 // the counters too, so that it misses no claim that is being made.
 func (c *conn) remove(ctx context.Context, claims []backend.Claim, deletion statement, report backend.Report[bool]) error {
-	r := newRequest(finishing, lock(claims, 0), with(notifyNext, queuesOf(claims), ids(claims)), deletion)
+	notify, names := notifyNext, queuesOf(claims)
+	if len(names) == 1 && claims[0].Behind {
+		notify = notifyFront
+	}
+	r := newRequest(finishing, lock(claims, 0), with(notify, names, ids(claims)), deletion)
 	found, err := c.column(ctx, r)
 	if err != nil {
 		return err

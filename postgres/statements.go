@@ -94,18 +94,34 @@ SELECT claim, claim IN (SELECT claim FROM due) FROM asked WHERE claim NOT IN (SE
 
 // notifyNext tells the claims that the grant rule admits without the claims $3, and
 // not with them. It comes before their removal, and is delivered at the commit.
-const notifyNext = withQueue + `, next AS (
-  SELECT channel, claim, seq, granted, ` + grantRule + ` AS admitted FROM queue WHERE claim <> ALL ($3::text[]) ` + ahead + `
+const notifyNext = notifyAmong + endOfNotify
+
+// notifyFront is notifyNext for one long queue. The limit of the first claim that stays bounds
+// how many can be admitted, so it leaves out the rest.
+const notifyFront = notifyAmong + `
+  ORDER BY seq LIMIT cardinality($3::text[]) + (
+    SELECT greatest(max_holders, 1)::bigint FROM anylock_claims WHERE ` + live + ` AND claim <> ALL ($3::text[]) ORDER BY seq LIMIT 1)` + endOfNotify
+
+const (
+	notifyAmong = `
+SELECT count(pg_notify(channel, claim || ' ' || seq)) FROM (
+  SELECT channel, claim, seq, stays, ` + grantRule + ` AS granted,
+         count(*) FILTER (WHERE stays) OVER ahead <= greatest(min(max_holders) FILTER (WHERE stays) OVER ahead, 1) AS admitted
+  FROM (SELECT resource, claim, seq, max_holders, channel, claim <> ALL ($3::text[]) AS stays FROM anylock_claims WHERE ` + live
+	endOfNotify = `) AS claims ` + ahead + `
+) AS next WHERE stays AND admitted AND NOT granted`
 )
-SELECT count(pg_notify(channel, claim || ' ' || seq)) FROM next WHERE admitted AND NOT granted`
 
 // deleteClaims removes the claims with the resources $2 and the IDs $3, and returns
 // those that had not expired.
 const deleteClaims = `
 WITH deleted AS (` + deleteByID + ` RETURNING claim, expires) SELECT claim FROM deleted WHERE expires > now()`
 
+// deleteByID goes by the whole key if there is one resource. With several, that would look up
+// every pair of a resource and an ID. The planner folds the test away.
 const deleteByID = `
-DELETE FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[]) AND (claim = ANY ($3::text[])) IS TRUE`
+DELETE FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[])
+  AND (cardinality($2::bytea[]) = 1 AND claim = ANY ($3::text[]) OR cardinality($2::bytea[]) > 1 AND (claim = ANY ($3::text[])) IS TRUE)`
 
 // selectNames returns up to $4 names after $2 that start with $3. A name has at most $5 bytes.
 const selectNames = `

@@ -88,6 +88,8 @@ func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend
 func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backend.Report[bool]) error {
 	forgetAndReport := func(i int, found bool, err error) {
 		if err == nil {
+			child, _ := parseRef(&claims[i])
+			c.listings.Drop(claims[i].Name, queue.Listed{ID: claims[i].ID, Key: child})
 			c.pool.forget(claims[i].ID)
 		}
 		report(i, found, err)

@@ -122,13 +122,20 @@ func (l *link) fail(address string, err error) error {
 }
 
 // onFire calls fire when a watch that the server has set fires, or is lost with its session.
-func (l *link) onFire(events <-chan zk.Event, fire func()) {
+func (l *link) onFire(events <-chan zk.Event, fire func(zk.Event)) {
 	l.unfiredWatches.Add(1)
 	go func() {
-		<-events
+		e := <-events
 		l.unfiredWatches.Add(-1)
-		fire()
+		fire(e)
 	}()
+}
+
+// connection returns a value that changes when a connection is lost.
+func (l *link) connection() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ready
 }
 
 func (l *link) observe(e zk.Event) {

@@ -205,6 +205,9 @@ func (c *conn) ahead(ctx context.Context, s *session, claims []backend.Claim) ([
 	return entries, err
 }
 
+// nearFront is the furthest position from which a claim readies itself for a grant with no request.
+const nearFront = 8
+
 // standing gives no Ahead. It would be wrong without the limits, and a claim with a Wait does not need it.
 func (c *conn) standing(s *session, cl *backend.Claim, entries []backend.Entry) backend.Standing {
 	own, zxid := parseRef(cl)
@@ -219,9 +222,20 @@ func (c *conn) standing(s *session, cl *backend.Claim, entries []backend.Entry) 
 	for _, i := range queue.Blockers(entries, at) {
 		blockers = append(blockers, entries[i].ID)
 	}
-	dir := c.dir(cl.Name)
-	return backend.Standing{State: backend.Waiting, Ref: cl.Ref, Order: zxid,
-		Wait: func(ctx context.Context) (int64, error) { return 0, s.awaitChange(ctx, dir, blockers) }}
+	if cl.Limit == 1 && at > 1 && at <= nearFront { // It looks again when it may be second.
+		blockers = append(blockers, entries[at-2].ID)
+	}
+	dir, id := c.dir(cl.Name), cl.ID
+	return backend.Standing{State: backend.Waiting, Ref: cl.Ref, Order: zxid, Wait: func(ctx context.Context) (int64, error) {
+		if at > 1 {
+			return 0, s.awaitChange(ctx, dir, blockers)
+		}
+		if granted, err := s.awaitSuccession(ctx, dir+"/"+blockers[0], dir+"/"+own); !granted {
+			return 0, err
+		}
+		c.pool.noteGrant(id)
+		return zxid, nil
+	}}
 }
 
 // Check reads through each claim's own session, since the server of another may not have its znode yet.

@@ -19,7 +19,8 @@ type watches struct {
 	byPath map[string]context.Context // each ends when its watch fires
 }
 
-// watch returns a context that ends when a znode changes, or at once if it is gone.
+// watch returns a context that ends when a znode changes, with the cause zk.ErrNoNode if it
+// was deleted. That is its error if the znode is gone already.
 func (s *session) watch(ctx context.Context, path string) (context.Context, error) {
 	w := &s.watches
 	w.mu.Lock()
@@ -34,15 +35,18 @@ func (s *session) watch(ctx context.Context, path string) (context.Context, erro
 		if err != nil {
 			return nil, err
 		}
-		fired, fire := context.WithCancel(context.Background())
+		fired, fire := context.WithCancelCause(context.Background())
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.byPath[path] = fired
-		l.onFire(events, func() {
+		l.onFire(events, func(e zk.Event) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			delete(w.byPath, path)
-			fire()
+			if e.Type == zk.EventNodeDeleted {
+				fire(zk.ErrNoNode)
+			}
+			fire(nil)
 		})
 		return fired, nil
 	})
@@ -69,12 +73,51 @@ func (s *session) awaitChange(ctx context.Context, dir string, blockers []string
 	return nil
 }
 
+// awaitSuccession is awaitChange for a claim that has only one znode ahead of it. It says whether that
+// was deleted while the claim's own was there, which is a grant with no further request. One
+// connection's events come in order, so an earlier deletion of the claim's would have been seen.
+func (s *session) awaitSuccession(ctx context.Context, ahead, own string) (granted bool, err error) {
+	ctx, returned := context.WithCancel(ctx)
+	defer returned()
+	w, err := call(ctx, s, func(l *link) (w ownWatch, err error) {
+		w.link, w.connection = l, l.connection()
+		if _, _, w.events, err = l.client.GetW(own); err == nil {
+			// Until then the event stays in its channel, where it cannot be overtaken.
+			context.AfterFunc(ctx, func() { l.onFire(w.events, func(zk.Event) {}) })
+		}
+		return w, err
+	})
+	var fired context.Context
+	if err == nil {
+		fired, err = s.watch(ctx, ahead)
+	}
+	if err != nil {
+		return false, ignore(err, zk.ErrNoNode, ctx.Err())
+	}
+	select {
+	case <-fired.Done():
+	case <-w.events:
+		return false, nil
+	case <-ctx.Done():
+		return false, nil
+	}
+	// Once ctx has ended, the event may have been taken.
+	untouched := len(w.events) == 0 && ctx.Err() == nil && w.link.connection() == w.connection
+	return untouched && errors.Is(context.Cause(fired), zk.ErrNoNode), nil
+}
+
+type ownWatch struct {
+	link       *link
+	connection <-chan struct{}
+	events     <-chan zk.Event
+}
+
 func (s *session) awaitChildren(ctx context.Context, dir string, blockers []string) error {
 	fired := make(chan struct{})
 	children, err := call(ctx, s, func(l *link) ([]string, error) {
 		children, _, events, err := l.client.ChildrenW(dir)
 		if err == nil {
-			l.onFire(events, func() { close(fired) })
+			l.onFire(events, func(zk.Event) { close(fired) })
 		}
 		return children, err
 	})

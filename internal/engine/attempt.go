@@ -133,8 +133,11 @@ func (e *Engine) onLocked(now time.Time, k *Call) {
 // onWaiting ends an attempt that left the call's claim waiting in the store.
 func (e *Engine) onWaiting(now time.Time, k *Call, s backend.Standing) {
 	cl := k.claim
-	unread := cl.Behind && s.Order != 0 && s.Wait == nil // The driver may not have looked at the queue.
-	cl.Behind = false
+	first := cl.waiter == nil
+	if first {
+		e.beginWait(cl, s.Order)
+	}
+	unread := first && cl.Behind && s.Order != 0 && s.Wait == nil // The driver may not have looked at the queue.
 	switch {
 	case unread && (!cl.isParked() || k.Overdue(now)):
 		e.ask(now, k, Check)

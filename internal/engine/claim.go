@@ -183,9 +183,6 @@ func (e *Engine) onStanding(now time.Time, cl *claim, s backend.Standing) {
 func (e *Engine) settle(now time.Time, k *Call, s backend.Standing) {
 	switch cl := k.claim; {
 	case s.State == backend.Waiting:
-		if cl.waiter == nil {
-			e.beginWait(cl, s.Order)
-		}
 		e.scheduleRenewal(now, cl)
 		e.onWaiting(now, k, s)
 	case k.lock.holders.barredLocally(cl.Limit):

@@ -31,7 +31,10 @@ type localQueue struct {
 func (e *Engine) joinQueue(now time.Time, k *Call) {
 	q := &k.lock.queue
 	if k.Fallback {
-		q = &k.lock.fallbackQueue
+		if k.lock.fallbackQueue == nil {
+			k.lock.fallbackQueue = &localQueue{}
+		}
+		q = k.lock.fallbackQueue
 	}
 	k.queue = q
 	if q.leader == nil && q.claim == nil {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -42,7 +43,7 @@ func (e *Engine) checkInvariants() {
 		require(lk.refs > 0, "invariant 7: an idle name is in the table")
 		refs -= lk.refs
 		checkQueue(&lk.queue)
-		checkQueue(&lk.fallbackQueue)
+		checkQueue(cmp.Or(lk.fallbackQueue, &localQueue{}))
 		e.checkHolders(lk)
 		checkLine(lk.line)
 	}

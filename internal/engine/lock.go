@@ -6,7 +6,8 @@ type lock struct {
 	refs int // the calls and claims that refer to it
 
 	// Calls with a fallback queue apart, so as not to wait behind a leader that rides out an outage.
-	queue, fallbackQueue localQueue
+	queue         localQueue
+	fallbackQueue *localQueue // nil until there is one, since it would be a third of a lock's memory
 
 	holders    holderCounts
 	contenders int32 // the claims for which contends is true

@@ -44,6 +44,7 @@ type Flight struct {
 	sent  time.Time
 	epoch uint64
 	alone bool
+	full  bool
 }
 
 // nextDeparture returns when a batch may leave, or false if it must wait for one to land.
@@ -70,14 +71,14 @@ func (f *flow) nextDeparture(full bool, maxDelay time.Duration) (time.Time, bool
 	return f.lastSent.Add(delay), true
 }
 
-func (f *flow) depart(now time.Time) Flight {
+func (f *flow) depart(now time.Time, full bool) Flight {
 	if f.active >= f.window {
 		f.overtaken, f.active, f.window = f.overtaken+f.active, 0, f.least
 		f.epoch++
 	}
 	f.active++
 	f.lastSent = now
-	return Flight{sent: now, epoch: f.epoch, alone: f.active <= f.least}
+	return Flight{sent: now, epoch: f.epoch, alone: f.active <= f.least, full: full}
 }
 
 // land notes the end of a batch. backlog says whether requests are waiting.
@@ -105,10 +106,16 @@ func (f *flow) land(now time.Time, flight Flight, outcome Outcome, backlog bool)
 	if flight.alone {
 		f.baseline += (took - f.baseline) / 4
 	}
+	// Waiting cannot make a full batch larger, so it may queue at the store for longer. That fills a
+	// link whose latency varies, as it does where one lane's requests wait for another's.
+	quick, slow := f.baseline*5/4, f.baseline*3/2
+	if flight.full {
+		quick, slow = f.baseline*5/2, f.baseline*3
+	}
 	switch {
-	case took > f.baseline*3/2+time.Millisecond:
+	case took > slow+time.Millisecond:
 		f.window = max(f.window-1, f.least)
-	case backlog && took <= f.baseline*5/4:
+	case backlog && took <= quick:
 		f.window = min(f.window+1, f.most)
 	}
 }

@@ -109,7 +109,7 @@ func (l *Lane[T]) Board(item T) (Flight, bool) {
 	if !item.ticket().MarkSent(now) {
 		return Flight{}, false
 	}
-	return l.flow.depart(now), true
+	return l.flow.depart(now, false), true
 }
 
 // Land ends a Flight that Board began.
@@ -229,7 +229,7 @@ func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, fl
 	if !l.readyLocked(now) {
 		return nil, nil, Flight{}
 	}
-	batch, dropped = l.queue.take(now, spare, l.config.Size, l.config.Key, func(e *entry[T]) bool {
+	batch, dropped = l.queue.take(now, spare, l.config.Size, l.config.Key, func(e entry[T]) bool {
 		return l.flow.tooLate(now, e.queued, e.ticket.Deadline)
 	})
 	if len(batch) == 0 {
@@ -239,7 +239,7 @@ func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, fl
 	if len(batch) > 1 {
 		l.crowded = crowdMemory
 	}
-	flight = l.flow.depart(now)
+	flight = l.flow.depart(now, len(batch) > 1 && len(batch) == l.config.Size)
 	l.advanceLocked(now)
 	return batch, dropped, flight
 }

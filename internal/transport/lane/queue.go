@@ -65,7 +65,7 @@ func (q *queue[T]) compact() {
 
 // take removes a batch of up to size requests and marks them as sent. No two have the same key,
 // if key is set. It also returns the requests that it removed because late said so.
-func (q *queue[T]) take(now time.Time, spare []T, size int, key func(T) string, late func(*entry[T]) bool) (batch, dropped []T) {
+func (q *queue[T]) take(now time.Time, spare []T, size int, key func(T) string, late func(entry[T]) bool) (batch, dropped []T) {
 	if len(q.entries) == 1 && len(q.heldBack) == 0 {
 		key = nil
 	}
@@ -78,7 +78,7 @@ func (q *queue[T]) take(now time.Time, spare []T, size int, key func(T) string, 
 			continue
 		}
 		switch {
-		case late(&e):
+		case late(e):
 			if e.ticket.Withdraw() {
 				dropped = append(dropped, e.item)
 			}

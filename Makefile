@@ -70,12 +70,13 @@ compare:
 	ANYLOCK_REPORT=$$reports scripts/with-servers $(GO_TEST) -p 5 -run TestConformance $(DRIVERS); status=$$?; \
 	go run ./internal/cmd/comparison $$reports docs && exit $$status
 
-# BENCHFLAGS can pick some, as in BENCHFLAGS='-stores redis -workloads hot'.
+# BENCHFLAGS can pick some, as in BENCHFLAGS='-stores redis -workloads hot'. Without it, these
+# rewrite the figures in docs.
 bench:
-	cd bench && ../scripts/with-servers go run . $(or $(BENCHFLAGS),-chart ../docs/performance.svg)
+	cd bench && ../scripts/with-servers go run . $(or $(BENCHFLAGS),-docs ../docs)
 
 scale:
-	cd bench && ../scripts/with-servers go run . -scale $(BENCHFLAGS)
+	cd bench && ../scripts/with-servers go run . -scale $(or $(BENCHFLAGS),-docs ../docs)
 
 # The servers as local programs, where plain `go test` finds them.
 servers:

@@ -19,14 +19,15 @@ type Lease struct {
 	ctxSet sync.Once // Most leases are never asked for a context, so it is made on demand.
 
 	// Client.mu guards the rest.
-	state    engine.Lease
-	ctx      leaseContext // wraps the acquire's ctx until cancel is set
-	cancel   context.CancelCauseFunc
-	err      error         // why it has ended
-	length   time.Duration // from its grant to its end, if there is an observer
-	reported bool          // the observer has been told of its end
+	reported bool // the observer has been told of its end
 	// undisclosed is set while DoAll may still give the lease back, and the observer knows nothing of it.
 	undisclosed bool
+
+	state  engine.Lease
+	ctx    leaseContext // wraps the acquire's ctx until cancel is set
+	cancel context.CancelCauseFunc
+	err    error         // why it has ended
+	length time.Duration // from its grant to its end, if there is an observer
 }
 
 func (c *Client) newLease(ctx context.Context) *Lease {

@@ -59,7 +59,7 @@ func run(ctx context.Context) error {
 		defer pprof.StopCPUProfile()
 	}
 	if *scale {
-		return runScale(ctx, s)
+		return runScale(ctx, s, *docs)
 	}
 
 	fmt.Println(tableHead)
@@ -75,8 +75,8 @@ func run(ctx context.Context) error {
 		}
 		all = append(all, rows...)
 	}
-	if *docs == "" || failures != nil {
+	if *docs == "" {
 		return failures
 	}
-	return writeReport(*docs, all)
+	return errors.Join(failures, writeReport(*docs, all))
 }

@@ -36,7 +36,7 @@ func (s *site) overNetwork() []contest {
 		}},
 		{"overload", s.overload()},
 		{"once", []entry{s.entry(lone, once("new key", newKey)), s.entry(lone, once("replay", sameKey))}},
-		{"once-wide", []entry{s.entry(wide, once("new key", newKey)), s.entry(wide, once("replay", sameKey))}},
+		{"once-wide", []entry{s.entry(wide, once("new key", newKey))}},
 		{"do-all", []entry{s.entry(lone, doAll(100))}},
 	}
 }

@@ -88,7 +88,7 @@ func raftHeld(ctx context.Context, _ *servers.Store, later *cleanups) (string, e
 	if err != nil {
 		return "", err
 	}
-	text, err := holdMany(ctx, clients, 1_000_000, 3)
+	text, err := holdMany(ctx, clients, 1_000_000)
 	return text + ". Each node holds a third, and the heap is that of one", err
 }
 

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/metrics"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -31,14 +32,13 @@ func scaleCases() (cases []scaleCase) {
 		if st.kind == servers.Redis {
 			n *= 10
 		}
-		for _, size := range [][2]int{{n / 10, 0}, {n, 3}} {
-			n, ttls := size[0], size[1]
+		for _, n := range []int{n / 10, n} {
 			cases = append(cases, scaleCase{"held", st.name, func(ctx context.Context, s *servers.Store, later *cleanups) (string, error) {
 				c, err := open(ctx, s.URL(), later)
 				if err != nil {
 					return "", err
 				}
-				return holdMany(ctx, []*anylock.Client{c}, n, ttls)
+				return holdMany(ctx, []*anylock.Client{c}, n)
 			}})
 		}
 	}
@@ -50,8 +50,9 @@ func scaleCases() (cases []scaleCase) {
 		scaleCase{"raft-crowd", "Raft", raftCrowd}, scaleCase{"raft-held", "Raft", raftHeld}, scaleCase{"raft-spread", "Raft", raftSpread})
 }
 
-func runScale(ctx context.Context, set settings) (failures error) {
-	fmt.Println("| Case | Store | Outcome |\n|---|---|---|")
+func runScale(ctx context.Context, set settings, docs string) (failures error) {
+	table := "| Case | Store | Outcome |\n|---|---|---|\n"
+	fmt.Print(table)
 	for _, c := range scaleCases() {
 		if !chosen(set.stores, c.store) || !chosen(set.workloads, c.name) {
 			continue
@@ -60,9 +61,14 @@ func runScale(ctx context.Context, set settings) (failures error) {
 		if err != nil {
 			text, failures = fmt.Sprintf("**failed**: %.200v", err), errors.Join(failures, err)
 		}
-		fmt.Printf("| %s | %s | %s |\n", c.name, c.store, text)
+		line := fmt.Sprintf("| %s | %s | %s |\n", c.name, c.store, strings.TrimSpace(text))
+		table += line
+		fmt.Print(line)
 	}
-	return failures
+	if docs == "" {
+		return failures
+	}
+	return errors.Join(failures, writeFile(docs, "performance-scale.md", generated("Performance at scale", "make scale")+"\n"+table))
 }
 
 func (c scaleCase) start(ctx context.Context) (string, error) {
@@ -121,7 +127,7 @@ func spread(n int, do func(i int) error) error {
 func since(start time.Time) string { return rounded(time.Since(start).Seconds()) + " s" }
 
 // holdMany shares the locks, and the heap's growth, among clients.
-func holdMany(ctx context.Context, clients []*anylock.Client, n, ttls int) (string, error) {
+func holdMany(ctx context.Context, clients []*anylock.Client, n int) (string, error) {
 	leases := make([]*anylock.Lease, n)
 	heap, start := liveHeap(), time.Now()
 	if err := spread(n, func(i int) (err error) {
@@ -131,17 +137,14 @@ func holdMany(ctx context.Context, clients []*anylock.Client, n, ttls int) (stri
 		return "", err
 	}
 	taken := since(start)
-	var held string
-	if time.Sleep(time.Duration(ttls) * leases[0].TTL()); ttls > 0 {
-		held = fmt.Sprintf(" held for %d TTLs of %v with none lost,", ttls, leases[0].TTL())
-	}
+	time.Sleep(leases[0].TTL())
 	each, goroutines := (liveHeap()-heap)/int64(n*len(clients)), runtime.NumGoroutine()
 	start = time.Now()
 	if err := spread(n, func(i int) error { return clients[i%len(clients)].Unlock(ctx, leases[i]) }); err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("%d locks taken in %s,%s released in %s; %d bytes of heap each; %d goroutines",
-		n, taken, held, since(start), each, goroutines), nil
+	return fmt.Sprintf("%d locks taken in %s, held for a TTL of %v with none lost, and released in %s; %d bytes of heap each; %d goroutines",
+		n, taken, leases[0].TTL(), since(start), each, goroutines), nil
 }
 
 func awaitQueue(ctx context.Context, c *anylock.Client, name string, waiters int) error {

@@ -112,7 +112,7 @@ func (w workload) patience() time.Duration {
 	if w.crowded() {
 		return 0
 	}
-	return 5 * time.Second
+	return 2 * time.Second
 }
 
 // prepare connects, and uses each lock once so that no round pays for a first use.

@@ -22,6 +22,11 @@ var methods = []testCase{
 	{name: "Release_of_a_made_up_claim_changes_nothing", run: releaseOfAMadeUpClaim},
 	{name: "SetValue_needs_the_Seq", run: setValueNeedsTheSeq},
 	{name: "Remember_needs_the_Seq", run: rememberNeedsTheSeq},
+	{name: "RememberAll_stores_each_by_itself", run: resultsAreStoredEachByItself},
+	{name: "NoResult_is_never_wrong", run: noResultIsNeverWrong},
+	{name: "Acquire_keeps_the_rule_in_a_crowd", run: aCrowdKeepsTheGrantRule},
+	{name: "Check_keeps_the_order_of_a_long_queue", run: aLongQueueGoesInOrder},
+	{name: "Wait_grants_no_claim_that_is_gone", run: aRemovedWaiterIsNotGranted},
 	{name: "Disconnect_keeps_the_claims", run: disconnectKeepsTheClaims},
 }
 

@@ -71,6 +71,16 @@ func (b broken) spoil(report backend.Report[backend.Standing]) backend.Report[ba
 		switch {
 		case b.flaw == "falling-token" && s.State == backend.Granted:
 			s.Seq = 1<<40 - s.Seq
+		case b.flaw == "never-a-result":
+			s.NoResult = true
+		case b.flaw == "falling-order" && s.State == backend.Waiting:
+			s.Order = 1<<40 - s.Order
+		case b.flaw == "any-wake-up-grants" && s.State == backend.Waiting:
+			wait := s.Wait
+			s.Wait = func(ctx context.Context) (int64, error) {
+				_, err := wait(ctx)
+				return s.Order, err
+			}
 		case b.flaw == "holder-is-ahead" && s.State == backend.Waiting:
 			s.Ahead++
 		case b.flaw == "lost-wake-up" && s.State == backend.Waiting:
@@ -187,6 +197,12 @@ func TestBrokenBackendsFail(t *testing.T) {
 		{"two-holders", "Acquire_never_ties", "granted together"},
 		{"falling-token", "Acquire_never_ties", "came after"},
 		{"holder-is-ahead", "Ahead_counts_the_waiters", "an Ahead of 1, want 0"},
+		{"any-seq", "RememberAll_stores_each_by_itself", "Held true"},
+		{"never-a-result", "NoResult_is_never_wrong", "gave NoResult"},
+		{"two-holders", "Check_keeps_the_order_of_a_long_queue", "the wrong state"},
+		{"falling-order", "Check_keeps_the_order_of_a_long_queue", "gave the Order"},
+		{"no-sharing", "Acquire_keeps_the_rule_in_a_crowd", "Acquire granted 1, want 40"},
+		{"any-wake-up-grants", "Wait_grants_no_claim_that_is_gone", "Wait granted"},
 		{"disconnect-frees", "Disconnect_keeps_the_claims", "Disconnect did not keep"},
 		{"disconnect-frees", "18_close_leaves_running_work_its_lock", "given away under running work"},
 		{"no-sharing", "Acquire_reports_each_claim", "Acquire of a held"},

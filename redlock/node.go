@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/redisq"
 	"github.com/anylock/anylock/internal/transport/lane"
 )
@@ -20,6 +21,9 @@ const maxBacklog = 512
 // does not cover them, because a call returns once a majority has answered, while its request to
 // a silent server goes on.
 const maxReads = 32
+
+// longestGather bounds the time for which a busy lane waits for more calls.
+const longestGather = 10 * time.Millisecond
 
 var errBacklog = errors.New("too many requests are unanswered")
 
@@ -54,10 +58,16 @@ func (l *callLane) start(ctx context.Context, s redisq.Server, timeout time.Dura
 		for i := range batch {
 			calls[i] = batch[i].call
 		}
+		sent := time.Now()
 		for i, r := range s.Run(ctx, calls, 0) {
 			batch[i].done(r.Reply, r.Err)
 			l.backlog.Add(-1)
 			outcome = max(outcome, lane.OutcomeOf(r.Err))
+		}
+		// On a long link, the calls that these answers lead to would just miss the next batch, and
+		// then wait a whole round trip for the one after it.
+		if gather := min(time.Since(sent)/8, longestGather); gather >= time.Millisecond && l.backlog.Load() > 0 {
+			pace.Sleep(ctx, gather, nil)
 		}
 		return outcome
 	}

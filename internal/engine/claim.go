@@ -16,12 +16,14 @@ const failedWatchPause = 5
 // A claim is one of this client's places in a queue in the store.
 type claim struct {
 	backend.Claim
-	state  claimState
-	local  bool // LocalFallback granted it, and the store knows nothing of it
-	lock   *lock
-	serial uint64 // of its making
-	timer  timer  // for its next renewal, or its removal
-	inAll  node[claim]
+	state           claimState
+	local           bool // LocalFallback granted it, and the store knows nothing of it
+	refused         bool // the store refused its Acquire
+	removalFailures int32
+	lock            *lock
+	serial          uint64 // of its making
+	timer           timer  // for its next renewal, or its removal
+	inAll           node[claim]
 
 	applied time.Duration // the TTL that the store applies; 0 until the store has answered
 	from    time.Time     // the store keeps the claim until at least from + applied
@@ -40,10 +42,8 @@ type claim struct {
 	released    bool        // a write has removed it
 
 	// Once it is of no more use:
-	inPending       node[claim] // in the lock's pendingRemovals
-	pendingSerial   uint64      // of its joining them
-	removalFailures int32
-	refused         bool // the store refused its Acquire
+	inPending     node[claim] // in the lock's pendingRemovals
+	pendingSerial uint64      // of its joining them
 }
 
 type claimState uint8

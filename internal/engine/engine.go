@@ -34,11 +34,13 @@ type Engine struct {
 	phase  phase
 	serial uint64 // the last number given out by nextSerial
 
-	locks  map[string]*lock // by key; exactly those that a call or a claim refers to
-	spare  *lock            // the last to leave locks, whose memory the next one uses
-	calls  list[Call]       // all that are not done
-	claims list[claim]      // all that are not gone
-	timers timerHeap
+	locks     map[string]*lock // by key; exactly those that a call or a claim refers to
+	spare     *lock            // the last to leave locks, whose memory the next one uses
+	calls     list[Call]       // all that are not done
+	claims    list[claim]      // all that are not gone
+	timers    timerHeap
+	beats     map[time.Duration]*timer // the head of each ring, by its time
+	spareBeat *timer                   // as spare is
 
 	claimsIn [claimGone]int // the number of claims in each state
 	occupied int            // holds whose holders may still be at work
@@ -51,7 +53,7 @@ type Engine struct {
 
 // New returns an Engine that holds nothing.
 func New(now time.Time, config Config) *Engine {
-	return &Engine{config: config, origin: now, locks: map[string]*lock{}}
+	return &Engine{config: config, origin: now, locks: map[string]*lock{}, beats: map[time.Duration]*timer{}}
 }
 
 // nextSerial numbers events whose order matters, since the clock may give them the same time.

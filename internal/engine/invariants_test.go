@@ -38,10 +38,16 @@ func (e *Engine) checkInvariants() {
 		refs += count(k.lock != nil)
 		timers += count(k.timer.isSet())
 	}
-	require(timers == len(e.timers), "invariant 7: a timer has outlived its owner")
+	for _, head := range e.beats {
+		require(head.next != head, "invariant 7: a beat has outlived its timers")
+		for t := head.next; t != head; t = t.next {
+			timers--
+		}
+	}
+	require(timers == len(e.timers)-len(e.beats), "invariant 7: a timer has outlived its owner")
 	for _, lk := range e.locks {
 		require(lk.refs > 0, "invariant 7: an idle name is in the table")
-		refs -= lk.refs
+		refs -= int(lk.refs)
 		checkQueue(&lk.queue)
 		checkQueue(cmp.Or(lk.fallbackQueue, &localQueue{}))
 		e.checkHolders(lk)

@@ -3,7 +3,10 @@ package engine
 // A lock is everything that a client knows about one name.
 type lock struct {
 	key  string
-	refs int // the calls and claims that refer to it
+	refs int32 // the calls and claims that refer to it
+	// expedited is set if each of pendingRemovals is being removed as fast as it can be. It saves each of many
+	// calls from going through them all.
+	expedited bool
 
 	// Calls with a fallback queue apart, so as not to wait behind a leader that rides out an outage.
 	queue         localQueue
@@ -15,9 +18,6 @@ type lock struct {
 
 	// pendingRemovals are the claims that a new one would find in its way, oldest first.
 	pendingRemovals list[claim]
-	// expedited is set if each of them is being removed as fast as it can be. It saves each of many
-	// calls from going through them all.
-	expedited bool
 	// clearing are the calls that wait for some of them, in order of arrival.
 	clearing list[Call]
 }

@@ -38,7 +38,7 @@ func (e *Engine) scheduleRenewal(now time.Time, cl *claim) {
 	due := e.onBeat(cl, cl.from.Add(stepsToRenew*cl.step()))
 	// If the answer was so slow that the next renewal is already due, retries keep their pace.
 	if due.After(now) || !cl.timer.isSet() {
-		e.setTimer(&cl.timer, due)
+		e.setTimerOnBeat(&cl.timer, due)
 	}
 }
 
@@ -57,7 +57,7 @@ func (e *Engine) onRenewalDue(now time.Time, cl *claim) {
 		e.lapse(now, cl)
 		return
 	}
-	e.setTimer(&cl.timer, earlier(e.onBeat(cl, now.Add(cl.step())), giveUp))
+	e.setTimerOnBeat(&cl.timer, earlier(e.onBeat(cl, now.Add(cl.step())), giveUp))
 	last := cl.renewal
 	if last != nil && cl.awaitsRenewal(now) {
 		return

@@ -78,7 +78,7 @@ var mutants = []mutant{
 	{"a slow store is flooded with renewals", engine + "validity.go",
 		"r.InFlight() && now", "false && now", "TestASlowStoreGetsNoMoreRenewalsThanAQuickOne"},
 	{"a long TTL's renewal holds back a short one's", "internal/transport/lane/lane.go",
-		"full, q.maxDelay", "full, q.entries[0].ticket.MaxDelay", "TestAnOutageLosesNoShortLeaseAmongLongOnes"},
+		"full, q.maxDelay", "full, q.entries[0].item.ticket().MaxDelay", "TestAnOutageLosesNoShortLeaseAmongLongOnes"},
 	{"a lease is valid for its whole TTL", engine + "validity.go",
 		"stepsValid = 18", "stepsValid = 20", "TestTheHolderLearnsATenthOfTheTTLEarly"},
 	{"one lost request counts twice", engine + "fallback.go",

@@ -37,6 +37,7 @@ type flow struct {
 
 	latency, deviation time.Duration // smoothed, over the batches that were served
 	baseline           time.Duration // the latency of a batch that waits for no other
+	meanFull           time.Duration // the same of full batches, smoothed
 }
 
 // A Flight is a batch that has been sent.
@@ -106,11 +107,16 @@ func (f *flow) land(now time.Time, flight Flight, outcome Outcome, backlog bool)
 	if flight.alone {
 		f.baseline += (took - f.baseline) / 4
 	}
-	// Waiting cannot make a full batch larger, so it may queue at the store for longer. That fills a
-	// link whose latency varies, as it does where one lane's requests wait for another's.
 	quick, slow := f.baseline*5/4, f.baseline*3/2
 	if flight.full {
-		quick, slow = f.baseline*5/2, f.baseline*3
+		// Waiting cannot make a full batch larger, so it may queue at the store for longer. It is
+		// measured against the mean and not the least, which fills a link whose latency varies.
+		if f.meanFull == 0 || took < f.meanFull/3 {
+			f.meanFull = took
+		} else if flight.alone {
+			f.meanFull += (took - f.meanFull) / 2
+		}
+		quick, slow = f.meanFull*7/4, f.meanFull*2
 	}
 	switch {
 	case took > slow+time.Millisecond:

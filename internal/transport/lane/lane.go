@@ -81,7 +81,7 @@ type Lane[T Item] struct {
 
 // New returns a Lane. It keeps no idle goroutine once ctx has ended.
 func New[T Item](ctx context.Context, config Config[T]) *Lane[T] {
-	return &Lane[T]{ctx: ctx, config: config, idle: make(chan struct{}), flow: flow{
+	return &Lane[T]{ctx: ctx, config: config, idle: make(chan struct{}), queue: queue[T]{origin: time.Now()}, flow: flow{
 		least: config.MinWindow, most: config.MaxWindow, window: config.MinWindow, strict: config.Strict, timeout: config.Timeout,
 	}}
 }
@@ -230,7 +230,7 @@ func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, fl
 		return nil, nil, Flight{}
 	}
 	batch, dropped = l.queue.take(now, spare, l.config.Size, l.config.Key, func(e entry[T]) bool {
-		return l.flow.tooLate(now, e.queued, e.ticket.Deadline)
+		return l.flow.tooLate(now, e.queued, e.item.ticket().Deadline)
 	})
 	if len(batch) == 0 {
 		return nil, dropped, Flight{}

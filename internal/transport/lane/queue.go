@@ -8,21 +8,20 @@ import (
 // compactFrom is the least length at which a queue is rid of its withdrawn requests.
 const compactFrom = 1024
 
+// An entry has its own copy of what orders it, so that a long queue is sorted with few cache misses.
 type entry[T Item] struct {
-	item   T
-	ticket *Ticket
-	queued time.Time
-	serial uint64
+	item       T
+	queued     time.Time
+	due        time.Duration // since queue.origin
+	serial     uint64
+	background bool
 }
 
 func (a *entry[T]) before(b *entry[T]) bool {
-	if a.ticket.Background != b.ticket.Background {
-		return b.ticket.Background
+	if a.background != b.background {
+		return b.background
 	}
-	if order := a.ticket.Due.Compare(b.ticket.Due); order != 0 {
-		return order < 0
-	}
-	return a.serial < b.serial
+	return a.due < b.due || a.due == b.due && a.serial < b.serial
 }
 
 // A queue is a binary heap of requests. It does without container/heap, which would allocate for
@@ -33,6 +32,7 @@ type queue[T Item] struct {
 	// return to the heap one at a time, so that each batch does not pass over them all again. A key
 	// is here only while the heap has a request with that key.
 	heldBack  map[string][]entry[T]
+	origin    time.Time
 	serial    uint64
 	compacted int // the length after the last compaction
 	// maxDelay is the least MaxDelay since the queue was last empty. The most pressing request need
@@ -48,14 +48,15 @@ func (q *queue[T]) add(item T, now time.Time) {
 		q.maxDelay = d
 	}
 	q.serial++
-	q.push(entry[T]{item: item, ticket: item.ticket(), queued: now, serial: q.serial})
+	t := item.ticket()
+	q.push(entry[T]{item: item, queued: now, due: t.Due.Sub(q.origin), serial: q.serial, background: t.Background})
 }
 
 // compact drops withdrawn background requests. Others leave when they come to the front, but
 // these may never get there.
 func (q *queue[T]) compact() {
 	q.entries = slices.DeleteFunc(q.entries, func(e entry[T]) bool {
-		return e.ticket.Background && !e.ticket.Queued() && len(q.heldBack) == 0
+		return e.background && !e.item.ticket().Queued() && len(q.heldBack) == 0
 	})
 	for i := len(q.entries)/2 - 1; i >= 0; i-- {
 		q.sink(i)
@@ -79,10 +80,10 @@ func (q *queue[T]) take(now time.Time, spare []T, size int, key func(T) string, 
 		}
 		switch {
 		case late(e):
-			if e.ticket.Withdraw() {
+			if e.item.ticket().Withdraw() {
 				dropped = append(dropped, e.item)
 			}
-		case e.ticket.MarkSent(now):
+		case e.item.ticket().MarkSent(now):
 			batch = append(batch, e.item)
 			if key != nil {
 				keys = append(keys, key(e.item))

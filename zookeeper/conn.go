@@ -90,6 +90,7 @@ func (c *conn) Release(ctx context.Context, claims []backend.Claim, report backe
 		if err == nil {
 			child, _ := parseRef(&claims[i])
 			c.listings.Drop(claims[i].Name, queue.Listed{ID: claims[i].ID, Key: child})
+			c.limits.forget(child)
 			c.pool.forget(claims[i].ID)
 		}
 		report(i, found, err)

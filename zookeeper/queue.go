@@ -129,6 +129,12 @@ func (l *limits) note(child string, limit int) {
 	l.byChild[child] = limit
 }
 
+func (l *limits) forget(child string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.byChild, child)
+}
+
 // limitsOf gives 0 for a child that has gone.
 func (c *conn) limitsOf(ctx context.Context, s *session, dir string, children []queue.Listed) ([]int, error) {
 	l, found := &c.limits, make([]int, len(children))

@@ -66,13 +66,13 @@ type gatherer struct {
 
 // next returns the lease of the next name.
 func (g *gatherer) next(ctx context.Context, name string) (*Lease, error) {
+	c, o := g.client, g.options
+	start := c.observeWait(ctx, name, &o)
 	if len(g.won) == 0 && g.failure == nil && min(g.reach, len(g.names)) > 1 {
 		g.tryAhead(ctx)
 	}
 	g.names = g.names[1:]
-	c, o := g.client, g.options
 	if len(g.won) > 0 {
-		c.observeWait(ctx, name, &o)
 		k := g.won[0]
 		c.reportFallback(ctx, k)
 		k.lease.disclose()
@@ -80,14 +80,10 @@ func (g *gatherer) next(ctx context.Context, name string) (*Lease, error) {
 		return c.observeResult(ctx, "lock", name, &o, g.tried, k.lease, nil)
 	}
 
-	start, failure := c.observeWait(ctx, name, &o), g.failure
+	failure := g.failure
 	g.failure, g.reach = nil, max(g.reach, 2)
-	worthWaiting := errors.Is(failure, ErrLocked) || errors.Is(failure, ErrUnavailable)
-	if failure != nil && (!worthWaiting || ctx.Err() != nil || o.Overdue(time.Now())) {
-		if o.GiveUp.IsZero() && errors.Is(failure, ErrLocked) { // That is no answer for a call without a limit.
-			failure = ctx.Err()
-		}
-		return c.observeResult(ctx, "lock", name, &o, g.tried, nil, failure)
+	if err := finalError(ctx, &o, failure); err != nil {
+		return c.observeResult(ctx, "lock", name, &o, g.tried, nil, err)
 	}
 	o.GiveUp = laterOf(o.GiveUp)
 	k := c.newAcquire(ctx, name, keyOf(name), &o)
@@ -96,6 +92,19 @@ func (g *gatherer) next(ctx context.Context, name string) (*Lease, error) {
 	}
 	lease, err := c.obtain(ctx, k)
 	return c.observeResult(ctx, "lock", name, &o, start, lease, err)
+}
+
+// finalError returns what a Lock would after an attempt with this failure, or nil if it would go on.
+func finalError(ctx context.Context, o *acquireOptions, failure error) error {
+	locked := errors.Is(failure, ErrLocked)
+	switch cause := ctx.Err(); {
+	case !locked && !errors.Is(failure, ErrUnavailable), o.Overdue(time.Now()), errors.Is(failure, cause):
+		return failure
+	case locked || cause == nil:
+		return cause
+	default:
+		return engine.WithFailure(cause, failure)
+	}
 }
 
 func (g *gatherer) tryAhead(ctx context.Context) {

@@ -94,3 +94,22 @@ func TestAnObserverHearsNothingOfLocksThatDoAllGivesBack(t *testing.T) {
 		}
 	})
 }
+
+func TestDoAllSaysThatItWaitsAndThatItsContextEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		start, l := time.Now(), &link{silentPart: func(name string) bool { return name == "b" }}
+		c := connectBy(t, l, memory.New(), anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+			switch {
+			case e.Kind == anylock.EventWaiting && e.Name == "a" && time.Since(start) > 0:
+				t.Errorf("the wait was reported after %v", time.Since(start))
+			case e.Kind == anylock.EventAcquired: // The try for b has failed by now.
+				cancel()
+			}
+		}))
+		err := anylock.DoAll(ctx, c, []string{"a", "b"}, nothing)
+		is(t, err, context.Canceled)
+		is(t, err, anylock.ErrUnavailable)
+	})
+}

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/anylock/anylock/backend"
@@ -9,33 +10,27 @@ import (
 // crowd is enough claims on one name for a driver to stop reading the queue whole.
 const crowd = 40
 
-// join queues n claims on a name that are not exclusive, in one batch if the driver takes that. It
-// returns those that were granted, and those that wait.
-func (d *driver) join(name string, limit, n int) (granted, waiting []backend.Claim) {
-	claims, size := make([]backend.Claim, n), 1
-	for i := range claims {
-		claims[i] = newClaim(name, limit)
-	}
+// share queues claims that are not exclusive, in one batch if the driver takes that.
+func (d *driver) share(claims []backend.Claim) {
+	size := 1
 	if info := d.conn.Info(); info.OrdersClaims || info.GroupsSharers {
 		size = backend.MaxBatch
 	}
 	for batch := range slices.Chunk(claims, size) {
-		for i, state := range d.acquire(batch) {
-			d.t.expect(state != backend.Absent, "Acquire left out a claim that may wait")
-			if state == backend.Granted {
-				granted = append(granted, batch[i])
-			} else {
-				waiting = append(waiting, batch[i])
-			}
-		}
+		d.t.expect(!slices.Contains(d.acquire(batch), backend.Absent), "Acquire left out a claim that may wait")
 	}
-	return granted, waiting
 }
 
-func (d *driver) admits(name string, limit, n, want int) (granted, waiting []backend.Claim) {
-	granted, waiting = d.join(name, limit, n)
-	d.t.expect(len(granted) == want, "of %d more claims on %q, Acquire granted %d, want %d", n, name, len(granted), want)
-	return granted, waiting
+// admits queues n more claims on a name, of which some must be granted, and returns the rest.
+func (d *driver) admits(name string, limit, n, want int) (waiting []backend.Claim) {
+	claims := make([]backend.Claim, n)
+	for i := range claims {
+		claims[i] = newClaim(name, limit)
+	}
+	d.share(claims)
+	waiting = slices.DeleteFunc(claims, func(cl backend.Claim) bool { return cl.Seq != 0 })
+	d.t.expect(n-len(waiting) == want, "of %d more claims on %q, Acquire granted %d, want %d", n, name, n-len(waiting), want)
+	return waiting
 }
 
 func aCrowdKeepsTheGrantRule(t *trial) {
@@ -48,7 +43,7 @@ func aCrowdKeepsTheGrantRule(t *trial) {
 	// The smallest limit is that of the first claim, and binds only while that stays.
 	strictest := b.hold("permit", crowd+3)
 	a.admits("permit", 2*crowd, crowd, crowd)
-	_, waiting := a.admits("permit", 2*crowd, 5, 2)
+	waiting := a.admits("permit", 2*crowd, 5, 2)
 	for _, e := range b.inspect("permit") {
 		waits := slices.ContainsFunc(waiting, func(cl backend.Claim) bool { return cl.ID == e.ID })
 		t.expect(e.Granted != waits, "Inspect and Acquire disagree on which claims of a batch were granted")
@@ -56,6 +51,23 @@ func aCrowdKeepsTheGrantRule(t *trial) {
 	a.release(waiting...)
 	b.release(strictest)
 	a.admits("permit", 2*crowd, 5, 5)
+}
+
+// aBatchWithClaimsBehindKeepsTheGrantRule gives the claims that are Behind the lowest IDs. A driver that
+// breaks ties by ID must not grant the others without having seen them.
+func aBatchWithClaimsBehindKeepsTheGrantRule(t *trial) {
+	const permits = 3
+	a, claims := t.openDriver(), make([]backend.Claim, 16)
+	for i := range claims {
+		claims[i] = newClaim("x", permits)
+		claims[i].ID, claims[i].Behind = fmt.Sprintf("%02x%s", 0xff-i, claims[i].ID[2:]), i >= len(claims)/2
+	}
+	a.share(claims)
+	waits := func(cl backend.Claim) bool { return cl.Seq == 0 }
+	waiting := slices.DeleteFunc(slices.Clone(claims), func(cl backend.Claim) bool { return !waits(cl) })
+	a.check(waiting)
+	holders := len(slices.DeleteFunc(slices.Concat(claims, waiting), waits))
+	t.expect(holders == permits, "Acquire and Check granted %d claims of a batch with %d permits", holders, permits)
 }
 
 // aLongQueueGoesInOrder has two clients take turns in a queue. It sets Behind as a client would.

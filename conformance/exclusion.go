@@ -86,15 +86,20 @@ func permitsAdmitAtMostN(t *trial) {
 	}
 
 	var inside atomic.Int64
+	hold := func(c *anylock.Client, d time.Duration) {
+		lease := t.lock(c, "x", three)
+		t.expect(inside.Add(1) <= 3, "more than 3 holders of Permits(3)")
+		time.Sleep(d)
+		inside.Add(-1)
+		t.unlock(c, lease)
+	}
 	t.together(9, func(i int) {
 		for range 8 {
-			lease := t.lock(clients[i%3], "x", three)
-			t.expect(inside.Add(1) <= 3, "more than 3 holders of Permits(3)")
-			time.Sleep(3 * time.Millisecond)
-			inside.Add(-1)
-			t.unlock(clients[i%3], lease)
+			hold(clients[i%3], 3*time.Millisecond)
 		}
 	})
+	// A burst goes in one batch, and most of it is parked.
+	t.together(crowd, func(int) { hold(a, 20*time.Millisecond) })
 
 	t.lock(a, "one", anylock.Permits(1))
 	t.busy(clients[1], "one", three)

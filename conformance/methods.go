@@ -25,6 +25,7 @@ var methods = []testCase{
 	{name: "RememberAll_stores_each_by_itself", run: resultsAreStoredEachByItself},
 	{name: "NoResult_is_never_wrong", run: noResultIsNeverWrong},
 	{name: "Acquire_keeps_the_rule_in_a_crowd", run: aCrowdKeepsTheGrantRule},
+	{name: "Acquire_keeps_the_rule_with_claims_Behind", run: aBatchWithClaimsBehindKeepsTheGrantRule},
 	{name: "Check_keeps_the_order_of_a_long_queue", run: aLongQueueGoesInOrder},
 	{name: "Wait_grants_no_claim_that_is_gone", run: aRemovedWaiterIsNotGranted},
 	{name: "Disconnect_keeps_the_claims", run: disconnectKeepsTheClaims},

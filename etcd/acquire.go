@@ -118,6 +118,11 @@ func (c *conn) enqueueSharers(ctx context.Context, session string, claims []back
 		claim int
 		known crowd
 	}
+	// A read must see every claim that ties with those that it decides, so none of them goes unread.
+	for i := range claims {
+		cl := &claims[i]
+		cl.Behind = !slices.ContainsFunc(claims, func(other backend.Claim) bool { return other.Name == cl.Name && !other.Behind })
+	}
 	ops, readers := make([]clientv3.Op, len(claims)), map[string]reader{}
 	for i := len(claims) - 1; i >= 0; i-- {
 		cl := &claims[i]

@@ -197,7 +197,8 @@ func (u *simCaller) valid() bool {
 
 // counts says whether other clients must respect the caller's lease.
 func (u *simCaller) counts() bool {
-	return u.valid() && !u.lease.Local() && !(u.ended && u.lease.hold.claim.surrendered) && (!u.force || !u.store.forced[u.lease.hold.claim.ID])
+	surrendered := u.ended && u.lease.hold.claim.surrendered
+	return u.valid() && !u.lease.Local() && !surrendered && (!u.force || !u.store.forced[u.lease.hold.claim.ID])
 }
 
 // checkHolders checks that the store has the grant of each lease that counts, on any client.

@@ -42,10 +42,11 @@ type flow struct {
 
 // A Flight is a batch that has been sent.
 type Flight struct {
-	sent  time.Time
-	epoch uint64
-	alone bool
-	full  bool
+	sent     time.Time
+	epoch    uint64
+	alone    bool
+	full     bool
+	patience time.Duration // the least time that one of its requests had in all, or 0 if none has a deadline
 }
 
 // nextDeparture returns when a batch may leave, or false if it must wait for one to land.
@@ -72,14 +73,14 @@ func (f *flow) nextDeparture(full bool, maxDelay time.Duration) (time.Time, bool
 	return f.lastSent.Add(delay), true
 }
 
-func (f *flow) depart(now time.Time, full bool) Flight {
+func (f *flow) depart(now time.Time) Flight {
 	if f.active >= f.window {
 		f.overtaken, f.active, f.window = f.overtaken+f.active, 0, f.least
 		f.epoch++
 	}
 	f.active++
 	f.lastSent = now
-	return Flight{sent: now, epoch: f.epoch, alone: f.active <= f.least, full: full}
+	return Flight{sent: now, epoch: f.epoch, alone: f.active <= f.least}
 }
 
 // land notes the end of a batch. backlog says whether requests are waiting.
@@ -108,14 +109,14 @@ func (f *flow) land(now time.Time, flight Flight, outcome Outcome, backlog bool)
 		f.baseline += (took - f.baseline) / 4
 	}
 	quick, slow := f.baseline*5/4, f.baseline*3/2
-	if flight.full {
-		// Waiting cannot make a full batch larger, so it may queue at the store for longer. It is
-		// measured against the mean and not the least, which fills a link whose latency varies.
-		if f.meanFull == 0 || took < f.meanFull/3 {
-			f.meanFull = took
-		} else if flight.alone {
-			f.meanFull += (took - f.meanFull) / 2
-		}
+	if flight.full && (f.meanFull == 0 || took < f.meanFull/3) {
+		f.meanFull = took
+	} else if flight.full && flight.alone {
+		f.meanFull += (took - f.meanFull) / 2
+	}
+	// Waiting cannot make a full batch larger, so it may queue at the store for longer, if its requests
+	// have the time. It is measured against the mean and not the least, which fills a link whose latency varies.
+	if flight.full && (flight.patience == 0 || took < flight.patience/3) {
 		quick, slow = f.meanFull*7/4, f.meanFull*2
 	}
 	switch {

@@ -109,7 +109,7 @@ func (l *Lane[T]) Board(item T) (Flight, bool) {
 	if !item.ticket().MarkSent(now) {
 		return Flight{}, false
 	}
-	return l.flow.depart(now, false), true
+	return l.flow.depart(now), true
 }
 
 // Land ends a Flight that Board began.
@@ -229,8 +229,13 @@ func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, fl
 	if !l.readyLocked(now) {
 		return nil, nil, Flight{}
 	}
+	var patience time.Duration
 	batch, dropped = l.queue.take(now, spare, l.config.Size, l.config.Key, func(e entry[T]) bool {
-		return l.flow.tooLate(now, e.queued, e.item.ticket().Deadline)
+		deadline := e.item.ticket().Deadline
+		if had := deadline.Sub(e.queued); had > 0 && (patience == 0 || had < patience) {
+			patience = had
+		}
+		return l.flow.tooLate(now, e.queued, deadline)
 	})
 	if len(batch) == 0 {
 		return nil, dropped, Flight{}
@@ -239,7 +244,8 @@ func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, fl
 	if len(batch) > 1 {
 		l.crowded = crowdMemory
 	}
-	flight = l.flow.depart(now, len(batch) > 1 && len(batch) == l.config.Size)
+	flight = l.flow.depart(now)
+	flight.full, flight.patience = len(batch) > 1 && len(batch) == l.config.Size, patience
 	l.advanceLocked(now)
 	return batch, dropped, flight
 }

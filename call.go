@@ -30,11 +30,10 @@ func (k *call) Wake() {
 // An opening is the method of the engine's that starts a call.
 type opening func(*engine.Engine, time.Time, *engine.Call)
 
-// run gives a call to the engine, and waits for its result.
-func (c *Client) run(ctx context.Context, k *call, start opening) error {
+// runAndUnlock gives a call to the engine, unlocks c.mu, and waits for the result.
+func (c *Client) runAndUnlock(ctx context.Context, k *call, start opening) error {
 	k.Caller = k
 	cancellable := ctx.Done() != nil
-	c.mu.Lock()
 	start(c.engine, time.Now(), &k.Call)
 	var direct transport.Direct
 	reserved := false
@@ -72,18 +71,19 @@ func (c *Client) waitAndUnlock(ctx context.Context, calls ...*call) {
 		case <-k.done:
 		case <-ctx.Done():
 			cause := ctx.Err()
-			c.step(func(now time.Time) {
-				for _, k := range calls[i:] {
-					c.engine.Cancel(now, &k.Call, cause)
-				}
-			})
+			c.lockAfter(&c.departures)
+			for _, k := range calls[i:] {
+				c.engine.Cancel(time.Now(), &k.Call, cause)
+			}
+			c.applyLocked()
+			c.mu.Unlock()
 			ctx = context.Background()
 			<-k.done
 		}
 	}
 }
 
-// runAll is run for several calls, whose requests then share batches. It starts them in order until
+// runAll runs several calls, whose requests then share batches. It starts them in order until
 // one has failed at once, if stopAtFailure is set, and returns those that it has started.
 func (c *Client) runAll(ctx context.Context, calls []*call, start opening, stopAtFailure bool) []*call {
 	c.mu.Lock()
@@ -125,7 +125,8 @@ func (c *Client) newAcquire(ctx context.Context, name, key string, o *acquireOpt
 }
 
 func (c *Client) obtain(ctx context.Context, k *call) (*Lease, error) {
-	if err := c.run(ctx, k, (*engine.Engine).Acquire); err != nil {
+	c.lockAfter(&c.arrivals)
+	if err := c.runAndUnlock(ctx, k, (*engine.Engine).Acquire); err != nil {
 		return nil, err
 	}
 	c.reportFallback(ctx, k)
@@ -137,7 +138,8 @@ func newUnlock(l *Lease) *call { return &call{lease: l, Call: engine.Call{Lease:
 // unlock ends one of c's leases.
 func (c *Client) unlock(l *Lease) error {
 	k := newUnlock(l)
-	_ = c.run(context.Background(), k, (*engine.Engine).Unlock) // k has the error
+	c.mu.Lock()
+	_ = c.runAndUnlock(context.Background(), k, (*engine.Engine).Unlock) // k has the error
 	return c.endUnlock(k)
 }
 

@@ -35,6 +35,9 @@ type Client struct {
 	drainOnce  sync.Once
 	closeBegun atomic.Bool
 
+	// Acquires pass through these on their way to mu. See lockAfter.
+	arrivals, departures sync.Mutex
+
 	// mu guards what follows, and all that can change in the client's calls and leases.
 	mu         sync.Mutex
 	engine     *engine.Engine

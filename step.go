@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/anylock/anylock/internal/engine"
@@ -17,6 +18,15 @@ func (c *Client) step(event func(now time.Time)) {
 	defer c.mu.Unlock()
 	event(time.Now())
 	c.applyLocked()
+}
+
+// lockAfter locks c.mu for one of a crowd of callers, which wait for their turn at the door. Only one of
+// them is then ever ahead of a reply, a renewal or an unlock. Behind thousands, each reply would come too
+// late for its call, and an overloaded client would serve nobody.
+func (c *Client) lockAfter(door *sync.Mutex) {
+	door.Lock()
+	defer door.Unlock()
+	c.mu.Lock()
 }
 
 // applyLocked carries out the engine's effects. None of them blocks or runs the user's code.

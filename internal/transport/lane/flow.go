@@ -128,8 +128,15 @@ func (f *flow) land(now time.Time, flight Flight, outcome Outcome, backlog bool)
 }
 
 // tooLate says whether a request that has waited since queued would miss its deadline. One that
-// has hardly waited is always sent, so that an estimate which is too high gets corrected.
-func (f *flow) tooLate(now, queued, deadline time.Time) bool {
-	return !deadline.IsZero() && now.Sub(queued) > f.latency/4 &&
-		now.Add(f.latency+max(4*f.deviation, f.latency/4)).After(deadline)
+// has hardly waited is always sent, so that an estimate which is too high gets corrected. With a
+// surplus of requests it costs nothing to be choosy, and a pause then does not fail all in flight.
+func (f *flow) tooLate(now, queued, deadline time.Time, surplus bool) bool {
+	if deadline.IsZero() || now.Sub(queued) <= f.latency/4 {
+		return false
+	}
+	needed := f.latency + max(4*f.deviation, f.latency/4)
+	if surplus {
+		needed = max(needed, min(4*f.latency, deadline.Sub(queued)/2))
+	}
+	return now.Add(needed).After(deadline)
 }

@@ -202,8 +202,10 @@ func (l *Lane[T]) drain(spare []T) []T {
 		batch, dropped, flight := l.departLocked(time.Now(), spare)
 		l.mu.Unlock()
 
-		for _, item := range dropped {
-			l.config.Drop(item)
+		if len(dropped) > l.config.Size { // So many would make the batch late too.
+			go l.drop(dropped)
+		} else {
+			l.drop(dropped)
 		}
 		if len(batch) == 0 {
 			l.mu.Lock()
@@ -224,6 +226,12 @@ func (l *Lane[T]) drain(spare []T) []T {
 	}
 }
 
+func (l *Lane[T]) drop(items []T) {
+	for _, item := range items {
+		l.config.Drop(item)
+	}
+}
+
 func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, flight Flight) {
 	// A batch that failed since this goroutine was called may have narrowed the window.
 	if !l.readyLocked(now) {
@@ -235,7 +243,7 @@ func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, fl
 		if had := deadline.Sub(e.queued); had > 0 && (patience == 0 || had < patience) {
 			patience = had
 		}
-		return l.flow.tooLate(now, e.queued, deadline)
+		return l.flow.tooLate(now, e.queued, deadline, len(l.queue.entries) > l.config.MaxWindow*l.config.Size)
 	})
 	if len(batch) == 0 {
 		return nil, dropped, Flight{}

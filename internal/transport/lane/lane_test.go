@@ -247,3 +247,14 @@ func TestWithdrawnBackgroundRequestsDoNotPileUp(t *testing.T) {
 		t.Errorf("the queue has %d entries", len(q.entries))
 	}
 }
+
+func TestWithASurplusOnlyRequestsWithTimeToSpareAreSent(t *testing.T) {
+	f, queued := flow{latency: 40 * time.Millisecond}, time.Now()
+	now, deadline := queued.Add(400*time.Millisecond), queued.Add(500*time.Millisecond)
+	if f.tooLate(now, queued, deadline, false) || !f.tooLate(now, queued, deadline, true) {
+		t.Error("a request with 100 ms left is to be dropped only if others can take its place")
+	}
+	if f.tooLate(queued.Add(20*time.Millisecond), queued, queued.Add(100*time.Millisecond), true) {
+		t.Error("a request with a short deadline has no chance")
+	}
+}

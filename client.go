@@ -44,6 +44,7 @@ type Client struct {
 	ticker     *time.Timer // calls the engine's Tick
 	tickAt     time.Time   // zero unless ticker is set
 	conditions []condition
+	idBytes    [16]byte
 }
 
 // Open connects to the store that url names, and checks the connection. ctx
@@ -108,11 +109,12 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 		draining: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	c.transport = transport.New(conn, transport.Config{
-		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: newID, OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure,
+		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: func() string { return newID(new([16]byte)) },
+		OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure,
 	})
 	c.engine = engine.New(time.Now(), engine.Config{
 		Info: c.info, Owner: cfg.Owner, Timeout: cfg.Timeout, Lookahead: lookahead,
-		NewID: newID, Backoff: pace.Backoff, Down: c.transport.Down,
+		NewID: func() string { return newID(&c.idBytes) }, Backoff: pace.Backoff, Down: c.transport.Down,
 	})
 	return c, nil
 }
@@ -120,8 +122,8 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 // lookahead lets a parked claim's Check be answered well before its turn, even if each hold is short.
 const lookahead = 8
 
-func newID() string {
-	var id [16]byte
+// newID takes the memory for its random bytes, which some builds would otherwise allocate.
+func newID(id *[16]byte) string {
 	_, _ = rand.Read(id[:]) // never fails
 	return hex.EncodeToString(id[:])
 }

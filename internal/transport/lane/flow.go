@@ -111,7 +111,7 @@ func (f *flow) land(now time.Time, flight Flight, outcome Outcome, backlog bool)
 	quick, slow := f.baseline*5/4, f.baseline*3/2
 	if flight.full && (f.meanFull == 0 || took < f.meanFull/3) {
 		f.meanFull = took
-	} else if flight.full && flight.alone {
+	} else if flight.full && flight.alone && f.active == 0 { // A later batch may have passed it at the store.
 		f.meanFull += (took - f.meanFull) / 2
 	}
 	// Waiting cannot make a full batch larger, so it may queue at the store for longer, if its requests

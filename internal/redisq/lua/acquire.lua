@@ -6,11 +6,12 @@ for i = 1, items do
   local key, a = KEYS[i + 1], 4 * i + 2
   local id, ttl, waits, record = ARGV[a], ARGV[a + 1], ARGV[a + 2] % 2 == 1, ARGV[a + 3]
   local at, wait = 0, 0
-  if string.sub(record, 9, 10) == '1 ' and call('EXISTS', key, side('q', key)) == 0 then
+  if not opened[key] and string.sub(record, 9, 10) == '1 ' and call('EXISTS', key, side('q', key)) == 0 then
     at = draw()
     call('SET', key, id .. ' ' .. digits(at) .. ' ' .. record, 'NX', 'PX', ttl)
   else
-    local q = open(key)
+    local q = opened[key] or open(key)
+    opened[key] = q
     if place(q, id) ~= 0 then
       extend(q, id, ttl) -- The call was sent again, and a WAIT after it needs a write to wait for.
     elseif waits or not q.main or q.holders > 0 then
@@ -25,9 +26,9 @@ for i = 1, items do
     elseif at < 0 then
       wait = longestSleep(q)
     end
-    seal(q)
   end
   if at > 0 and ARGV[a + 2] + 0 >= 2 and call('EXISTS', side('r', key)) == 0 then wait = -1 end
   reply[2 * i - 1], reply[2 * i] = at, wait
 end
+sealOpened()
 return finish(reply)

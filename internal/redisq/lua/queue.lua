@@ -96,6 +96,12 @@ local function seal(q)
   if q.holders > 0 then call('PEXPIREAT', q.key, latest) end
 end
 
+-- A batch of readers opens and seals its queue once, which is a third of their cost.
+local opened = {}
+local function sealOpened()
+  for _, q in pairs(opened) do seal(q) end
+end
+
 -- place returns a holder's seq, minus a waiter's ticket, or 0.
 local function place(q, id)
   local first, seq = holder(q.main)

@@ -83,10 +83,9 @@ func (c *Client) waitAndUnlock(ctx context.Context, calls ...*call) {
 	}
 }
 
-// runAll runs several calls, whose requests then share batches. It starts them in order until
-// one has failed at once, if stopAtFailure is set, and returns those that it has started.
-func (c *Client) runAll(ctx context.Context, calls []*call, start opening, stopAtFailure bool) []*call {
-	c.mu.Lock()
+// runAllAndUnlock is runAndUnlock for several calls, whose requests then share batches. It starts them
+// in order until one has failed at once, if stopAtFailure is set, and returns those that it has started.
+func (c *Client) runAllAndUnlock(ctx context.Context, calls []*call, start opening, stopAtFailure bool) []*call {
 	now := time.Now()
 	for i, k := range calls {
 		k.Caller = k
@@ -145,11 +144,15 @@ func (c *Client) unlock(l *Lease) error {
 
 // unlockAll ends some of c's leases, the last first, and returns the error of each.
 func (c *Client) unlockAll(leases []*Lease) []error {
+	if len(leases) == 0 {
+		return nil
+	}
 	calls, errs := make([]*call, len(leases)), make([]error, len(leases))
 	for i, l := range leases {
 		calls[len(calls)-1-i] = newUnlock(l)
 	}
-	for i, k := range c.runAll(context.Background(), calls, (*engine.Engine).Unlock, false) {
+	c.mu.Lock()
+	for i, k := range c.runAllAndUnlock(context.Background(), calls, (*engine.Engine).Unlock, false) {
 		errs[len(errs)-1-i] = c.endUnlock(k)
 	}
 	return errs

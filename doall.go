@@ -119,7 +119,8 @@ func (g *gatherer) tryAhead(ctx context.Context) {
 		}
 	}
 	var beyond []*Lease
-	for _, k := range c.runAll(ctx, calls, (*engine.Engine).Acquire, true) {
+	c.lockAfter(&c.arrivals)
+	for _, k := range c.runAllAndUnlock(ctx, calls, (*engine.Engine).Acquire, true) {
 		switch {
 		case g.failure == nil && k.Err == nil:
 			g.won = append(g.won, k)
@@ -136,7 +137,9 @@ func (g *gatherer) tryAhead(ctx context.Context) {
 
 // giveBack unlocks what was won for a DoAll that has ended early.
 func (g *gatherer) giveBack() {
-	for _, k := range g.won {
-		_ = g.client.unlock(k.lease) // A release that fails goes on in the background.
+	leases := make([]*Lease, len(g.won))
+	for i, k := range g.won {
+		leases[i] = k.lease
 	}
+	g.client.unlockAll(leases) // A release that fails goes on in the background.
 }

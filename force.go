@@ -1,11 +1,11 @@
 package anylock
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 )
 
 // ForceUnlock removes any client's claim, by the ID that [Client.Inspect] gave.
@@ -33,11 +33,9 @@ func (c *Client) forceUnlock(ctx context.Context, name, claimID string) error {
 		return ErrNotHeld
 	}
 	var found bool
-	if err := c.read(ctx, func(ctx context.Context) error {
-		var failure error
-		claims := []backend.Claim{{Name: key, Details: backend.Details{ID: claimID}}}
-		err := c.conn.Release(ctx, claims, func(_ int, was bool, err error) { found, failure = was, err })
-		return cmp.Or(err, failure)
+	if err := c.read(ctx, func(ctx context.Context) (err error) {
+		found, err = batch.One(ctx, c.conn.Release, backend.Claim{Name: key, Details: backend.Details{ID: claimID}})
+		return err
 	}); err != nil {
 		return err
 	}

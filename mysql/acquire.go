@@ -87,12 +87,12 @@ func (c *conn) worthSumming(sv *server, claims []backend.Claim) map[string][]bac
 
 // afterInsert reads the claims' queues whole, unless they are summed or the claim is Behind.
 func (c *conn) afterInsert(claims []backend.Claim, summed map[string][]backend.Claim) (r reading) {
-	r.rows = "namespace = " + c.namespace + " AND (" + list(claims, " OR ", func(cl *backend.Claim) string {
+	r.rows = c.rowsWhere(claims, func(cl *backend.Claim) string {
 		if r.results = r.results || cl.SeeksResult; cl.Behind || summed[cl.Name] != nil {
 			return key(cl)
 		}
 		return "resource = " + literal(cl.Name)
-	}) + ")"
+	})
 	for name, own := range summed {
 		r.sums = append(r.sums, c.sumOf(name, own))
 	}

@@ -41,26 +41,27 @@ func (c *conn) rowsNamed(names ...string) string {
 	return "namespace = " + c.namespace + " AND resource IN (" + list(names, ", ", func(name *string) string { return literal(*name) }) + ")"
 }
 
-// rowsOf is the condition that picks claims by their primary key.
-func (c *conn) rowsOf(claims ...backend.Claim) string {
-	return "namespace = " + c.namespace + " AND (" + list(claims, " OR ", key) + ")"
+// rowsWhere is the condition that picks a row for each claim.
+func (c *conn) rowsWhere(claims []backend.Claim, row func(*backend.Claim) string) string {
+	return "namespace = " + c.namespace + " AND (" + list(claims, " OR ", row) + ")"
 }
 
-// liveRowsOf is rowsOf, less the claims that have expired or whose Seq is not their row's.
-func (c *conn) liveRowsOf(claims ...backend.Claim) string {
-	return "namespace = " + c.namespace + " AND (" + list(claims, " OR ", func(cl *backend.Claim) string {
-		if cl.Seq == 0 {
-			return key(cl)
-		}
-		return fmt.Sprintf("%s AND seq = %d", key(cl), cl.Seq)
-	}) + ") AND " + live
-}
+// rowsOf picks claims by their primary key.
+func (c *conn) rowsOf(claims ...backend.Claim) string { return c.rowsWhere(claims, key) }
 
 // heldRowsOf picks each claim's row if that is live and has the claim's Seq.
 func (c *conn) heldRowsOf(claims ...backend.Claim) string {
-	return "namespace = " + c.namespace + " AND (" + list(claims, " OR ", func(cl *backend.Claim) string {
-		return fmt.Sprintf("%s AND seq = %d", key(cl), cl.Seq)
-	}) + ") AND " + live
+	return c.rowsWhere(claims, keyAndSeq) + " AND " + live
+}
+
+// liveRowsOf is heldRowsOf, but also picks the rows of claims that wait, and so have no Seq.
+func (c *conn) liveRowsOf(claims ...backend.Claim) string {
+	return c.rowsWhere(claims, func(cl *backend.Claim) string {
+		if cl.Seq == 0 {
+			return key(cl)
+		}
+		return keyAndSeq(cl)
+	}) + " AND " + live
 }
 
 // hasResult is the condition that a result is stored under the name of a claim's row.
@@ -70,6 +71,8 @@ const hasResult = "EXISTS (SELECT 1 FROM anylock_results r WHERE r.namespace = a
 func key(cl *backend.Claim) string {
 	return "resource = " + literal(cl.Name) + " AND claim = " + literal(cl.ID)
 }
+
+func keyAndSeq(cl *backend.Claim) string { return fmt.Sprintf("%s AND seq = %d", key(cl), cl.Seq) }
 
 // deleteFrom starts a DELETE that locks only the rows that it names.
 func deleteFrom(table string) string {

@@ -108,7 +108,7 @@ func (s *session) order(ctx context.Context, dir string) ([]queue.Listed, error)
 	return listed, err
 }
 
-// limits remembers other claims' limits, which never change, so that n readers
+// limits remembers claims' limits, which never change, so that n readers
 // cost n reads and not n².
 type limits struct {
 	mu        sync.Mutex
@@ -119,7 +119,7 @@ type limits struct {
 // maxLimits bounds the limits that are remembered beyond those of the queue in hand.
 const maxLimits = 4096
 
-// note takes the limit of one of the client's own claims.
+// note remembers the limit of one of the client's own claims, which then need not be read back.
 func (l *limits) note(child string, limit int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -137,9 +137,9 @@ func (e *Engine) onWaiting(now time.Time, k *Call, s backend.Standing) {
 	if first {
 		e.beginWait(cl, s.Order)
 	}
-	unread := first && cl.Behind && s.Order != 0 && s.Wait == nil // The driver may not have looked at the queue.
+	unranked := first && cl.Behind && s.Order != 0 && s.Wait == nil // The driver may not have looked at the queue.
 	switch {
-	case unread && (!cl.isParked() || k.Overdue(now)):
+	case unranked && (!cl.isParked() || k.Overdue(now)):
 		e.ask(now, k, Check)
 	case !e.mayWait(now, k):
 	case cl.isParked():

@@ -3,6 +3,7 @@ package mysql
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -11,12 +12,12 @@ import (
 
 // The numbers of the server's errors, by what they mean to anylock.
 var (
-	noTable  = []uint16{1146}
-	lockWait = []uint16{1205}
+	noTable    = []uint16{1146}
+	lockWait   = []uint16{1205}
+	overflow   = []uint16{1690}
+	noVariable = []uint16{1193}
 	// rolledBack is a deadlock, a lock wait that timed out, or a conflict under MariaDB's snapshot isolation.
 	rolledBack = []uint16{1213, 1205, 1020}
-	// guardFailed is a subquery with several rows, or a variable that only an earlier server had.
-	guardFailed = []uint16{1242, 1193}
 	// writeRefused comes from a server or session that is read-only.
 	writeRefused = []uint16{1036, 1290, 1792, 1836}
 	// denied is a wrong password, a missing right, or an account that is locked or needs TLS.
@@ -32,6 +33,11 @@ func is(err error, numbers []uint16) bool {
 	return ok && slices.Contains(numbers, e.Number)
 }
 
+// guardFailed says whether a guard has overflowed, or names a variable that only an earlier server had.
+func guardFailed(err error) bool {
+	return is(err, noVariable) || is(err, overflow) && strings.Contains(err.Error(), largestInteger)
+}
+
 // fromServer says whether the server sent an error, so that the connection still works.
 func fromServer(err error) bool {
 	_, ok := errors.AsType[*mysql.MySQLError](err)
@@ -43,7 +49,7 @@ func (*conn) Classify(err error) error {
 	case is(err, denied), errors.Is(err, mysql.ErrCleartextPassword), errors.Is(err, mysql.ErrNativePassword),
 		errors.Is(err, mysql.ErrOldPassword), errors.Is(err, mysql.ErrUnknownPlugin):
 		return backend.ErrDenied
-	case is(err, invalid), errors.Is(err, mysql.ErrNoTLS):
+	case is(err, invalid) && !guardFailed(err), errors.Is(err, mysql.ErrNoTLS):
 		return backend.ErrInvalid
 	}
 	return backend.ErrUnavailable

@@ -47,7 +47,7 @@ func (r reading) query(s *session, first string) string {
 		columns += ", ttl_us, since_us, owner, value"
 	}
 	query := strings.Join(r.sums, "") + "SELECT " + columns + " FROM anylock_claims WHERE " + r.rows
-	if first != "" { // Its guard has just passed, and each costs about a tenth of a lone acquire.
+	if first != "" { // Its guard has just passed.
 		return first + query + allRows + s.server.readCommitted
 	}
 	return s.guarded(query)

@@ -115,10 +115,13 @@ func (v settings) server() *server {
 	return found
 }
 
-// guard gives 1 unless one of the conditions holds. It then gives two rows where only one
-// may be, since a plain statement has no other way to raise an error.
+// largestInteger appears in the message of a guard that has failed, and in no other overflow's.
+const largestInteger = "18446744073709551615"
+
+// guard gives 1 unless one of the conditions holds. It then overflows, which is an error in every SQL
+// mode. A plain statement can also raise one with a subquery of two rows, but that is much slower.
 func guard(conditions []string) string {
-	return "(SELECT 1 UNION ALL SELECT 1 FROM DUAL WHERE " + strings.Join(conditions, " OR ") + ")"
+	return "(" + largestInteger + " + (" + strings.Join(conditions, " OR ") + ") > 0)"
 }
 
 func (s *session) probeTables(ctx context.Context, found *server) error {

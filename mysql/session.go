@@ -40,7 +40,7 @@ func (s *session) run(ctx context.Context, r request) error {
 		switch {
 		case is(err, writeRefused):
 			return fmt.Errorf("%w: %w", errReadOnly, err)
-		case is(err, guardFailed) && failures < 3:
+		case guardFailed(err) && failures < 3:
 			s.server = nil
 		case !is(err, rolledBack) || is(err, lockWait) || ctx.Err() != nil:
 			return err

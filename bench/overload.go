@@ -2,19 +2,23 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/anylock/anylock"
 )
 
 // overloadDeadline is how long a caller waits for its lock.
 const overloadDeadline = 500 * time.Millisecond
 
 // overload finds a client's capacity with more callers than it has requests in flight. It then offers
-// twice as many calls a second, whether or not the earlier ones have ended.
+// twice as many calls a second, whether or not the earlier ones have ended. Every call has a new name,
+// which costs some stores more, because the offered calls cannot keep to a fixed set.
 func (s *site) overload() []entry {
-	saturated := s.entry(workload{clients: 1, each: 2500, latency: far, warmUp: time.Second}, ours("capacity", baseline))
+	callers := wholeCall("capacity", pairOnNewName)
+	callers.role = baseline
+	saturated := s.entry(workload{clients: 1, each: 2500, latency: far, warmUp: time.Second}, callers)
 	var capacity float64
 	measure := saturated.round
 	saturated.round = func(ctx context.Context, length time.Duration) (outcome, error) {
@@ -25,6 +29,14 @@ func (s *site) overload() []entry {
 	return []entry{saturated, {name: "twice the capacity", round: func(ctx context.Context, length time.Duration) (outcome, error) {
 		return s.offer(ctx, 2*capacity, length)
 	}}}
+}
+
+func pairOnNewName(ctx context.Context, c *anylock.Client, name string) error {
+	lease, err := c.Lock(ctx, newKey(name))
+	if err != nil {
+		return err
+	}
+	return c.Unlock(ctx, lease)
 }
 
 // offer counts the pairs that end in the round. Its warm-up lets the backlog reach the deadline.
@@ -42,16 +54,13 @@ func (s *site) offer(ctx context.Context, perSecond float64, length time.Duratio
 	}
 	var calls sync.WaitGroup
 	var pairs atomic.Int64
-	names, start := &namePool{round: rounds.Add(1)}, time.Now()
+	start := time.Now()
 	for n := 0; time.Since(start) < warmUp+length; time.Sleep(time.Millisecond) {
 		for due := int(time.Since(start).Seconds() * perSecond); n < due; n++ {
 			calls.Go(func() {
-				name := names.take()
-				defer names.giveBack(name)
 				ctx, cancel := context.WithTimeout(ctx, overloadDeadline)
 				defer cancel()
-				lease, err := c.Lock(ctx, name)
-				if err != nil || c.Unlock(ctx, lease) != nil {
+				if pairOnNewName(ctx, c, "offered") != nil {
 					return
 				}
 				if at := time.Since(start); at > warmUp && at <= warmUp+length {
@@ -62,30 +71,4 @@ func (s *site) offer(ctx context.Context, perSecond float64, length time.Duratio
 	}
 	calls.Wait()
 	return outcome{rate: float64(pairs.Load()) / length.Seconds()}, nil
-}
-
-// A namePool gives each call a name of its own. It uses them again, as the callers that found the
-// capacity did, because a new name costs some stores more.
-type namePool struct {
-	round int64
-	mu    sync.Mutex
-	made  int
-	free  []string
-}
-
-func (p *namePool) take() (name string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.free) == 0 {
-		p.made++
-		return fmt.Sprint("r", p.round, "n", p.made)
-	}
-	name, p.free = p.free[len(p.free)-1], p.free[:len(p.free)-1]
-	return name
-}
-
-func (p *namePool) giveBack(name string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.free = append(p.free, name)
 }

@@ -104,8 +104,9 @@ func TestDoAllSaysThatItWaitsAndThatItsContextEnded(t *testing.T) {
 			switch {
 			case e.Kind == anylock.EventWaiting && e.Name == "a" && time.Since(start) > 0:
 				t.Errorf("the wait was reported after %v", time.Since(start))
-			case e.Kind == anylock.EventAcquired: // The try for b has failed by now.
+			case e.Kind == anylock.EventWaiting && e.Name == "b": // The try for b has failed by now.
 				cancel()
+				synctest.Wait() // The context that DoAll has derived ends a moment later.
 			}
 		}))
 		err := anylock.DoAll(ctx, c, []string{"a", "b"}, nothing)

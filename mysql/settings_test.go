@@ -63,6 +63,13 @@ func testSettings(t *testing.T, s *servers.Store, admin *sql.DB) {
 			says(t, err, anylock.ErrInvalid, "ALTER TABLE "+table)
 		}
 	})
+	t.Run("a full counter is not taken for a guard that has failed", func(t *testing.T) {
+		c := storetest.Open(t, s.URL(), anylock.WithNamespace("full"))
+		storetest.Must(t, c.Unlock(t.Context(), storetest.Lock(t, c, "x")))
+		exec(t, admin, "UPDATE anylock_claims SET seq = 9223372036854775807 WHERE namespace = 'full'")
+		_, err := c.TryLock(t.Context(), "x")
+		says(t, err, anylock.ErrInvalid, "out of range")
+	})
 	t.Run("a read-only server is refused, and named as the cause", func(t *testing.T) {
 		clients := []*anylock.Client{storetest.Open(t, s.URL()), storetest.Open(t, storetest.As(s, "least", "secret"))}
 		for _, idle := range []int{2, 0} { // A pool has no idle connection while others use them all.

@@ -22,6 +22,7 @@ type health struct {
 	ctx     context.Context
 	timeout time.Duration
 	probe   func(context.Context) error
+	yield   func() // waits behind the goroutines that are ready to run
 
 	mu          sync.Mutex
 	inFlight    int
@@ -108,12 +109,16 @@ func (h *health) onTimer() {
 	defer h.mu.Unlock()
 	if since := h.silentSince; !since.IsZero() && time.Since(since) >= h.timeout/4 {
 		h.mu.Unlock()
-		answered := h.ask()
+		answered, starved := h.ask()
 		if answered {
 			h.noteAnswer()
 		}
 		h.mu.Lock()
-		if !answered && h.silentSince.Equal(since) {
+		switch {
+		case answered || !h.silentSince.Equal(since):
+		case starved:
+			h.silentSince = time.Now()
+		default:
 			h.markDownLocked(time.Now())
 		}
 	}
@@ -124,8 +129,9 @@ func (h *health) onTimer() {
 }
 
 // ask says whether the store answers a probe. One try has only half of the time, so that a driver
-// whose connection hangs can replace it for the next.
-func (h *health) ask() bool {
+// whose connection hangs can replace it for the next. A try proves nothing if the process is so
+// starved that a goroutine waits long for a CPU, since the answer may only be waiting to be read.
+func (h *health) ask() (answered, starved bool) {
 	ctx, cancel := context.WithTimeout(h.ctx, h.timeout*7/10)
 	defer cancel()
 	for try := 1; ctx.Err() == nil; try++ {
@@ -133,14 +139,18 @@ func (h *health) ask() bool {
 		once, cancel := context.WithTimeout(ctx, h.timeout*7/20)
 		err := h.probe(once)
 		if cancel(); !errors.Is(err, backend.ErrUnavailable) {
-			return true
+			return true, false
+		}
+		failed := time.Now()
+		if h.yield(); time.Since(failed) > h.timeout/10 {
+			return false, true
 		}
 		if try == probeTries {
 			break
 		}
 		pace.Sleep(ctx, h.timeout/20-time.Since(start), nil)
 	}
-	return false
+	return false, false
 }
 
 func (h *health) stop() {

@@ -20,7 +20,7 @@ func silence(ctx context.Context) error {
 // newHealth returns a health with one request in flight, and the number of its probes.
 func newHealth(t *testing.T, probe func(context.Context) error) (*health, *atomic.Int32) {
 	probes := new(atomic.Int32)
-	h := &health{ctx: t.Context(), timeout: timeout, probe: func(ctx context.Context) error {
+	h := &health{ctx: t.Context(), timeout: timeout, yield: func() {}, probe: func(ctx context.Context) error {
 		probes.Add(1)
 		return probe(ctx)
 	}}
@@ -87,6 +87,20 @@ func TestAProbeGetsPastAConnectionThatHangs(t *testing.T) {
 		for range 40 {
 			wantDownAfter(t, h, timeout/20, false)
 		}
+	})
+}
+
+func TestAProcessThatIsStarvedOfCPUBlamesNoStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, _ := newHealth(t, silence)
+		starvedUntil := time.Now().Add(4 * timeout)
+		h.mu.Lock()
+		h.yield = func() { time.Sleep(min(timeout/5, time.Until(starvedUntil))) }
+		h.mu.Unlock()
+		for range 40 {
+			wantDownAfter(t, h, timeout/10, false)
+		}
+		wantDownAfter(t, h, 2*timeout, true)
 	})
 }
 

@@ -8,6 +8,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -58,7 +59,7 @@ type Transport struct {
 func New(conn backend.Conn, config Config) *Transport {
 	t := &Transport{conn: conn, config: config, watches: map[*engine.Request]context.CancelFunc{}}
 	t.ctx, t.stop = context.WithCancel(context.Background())
-	t.health = health{ctx: t.ctx, timeout: config.Timeout, probe: t.probe}
+	t.health = health{ctx: t.ctx, timeout: config.Timeout, probe: t.probe, yield: runtime.Gosched}
 	t.deadlines = deadlines{parent: t.ctx, tolerance: config.Timeout / sharedPart}
 	for kind := range engine.Watch {
 		c := lane.Config[*engine.Request]{

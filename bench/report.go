@@ -28,7 +28,8 @@ var summaries = map[string][]column{
 		ofAnylock("wide"), {"wide, pairs/s", "wide", "anylock", rate},
 		{"readers", "readers", "Shared", ratio}, {"permits", "readers", "Permits(1000)", ratio},
 		{"overload", "overload", "twice the capacity", ratio},
-		{"once, new key", "once", "new key", trips}, {"once, replay", "once", "replay", trips}, {"do-all", "do-all", "100 names", trips},
+		{"once, round trips", "once", "new key", trips}, {"replay, round trips", "once", "replay", trips},
+		{"do-all, round trips", "do-all", "100 names", trips},
 	},
 	"growth": {
 		{"fair-waiters", "fair-waiters", "1000 waiters", ratio}, {"permit-waiters", "permit-waiters", "1000 waiters", ratio},

@@ -17,6 +17,10 @@ const downWait = 50 * time.Millisecond
 // in its way or the store would not queue it. It is given as a number of failures for Backoff.
 const contendedPause = 4
 
+// shedPause is likewise that of a call whose request was dropped unsent. A prompt retry would have even
+// less time to spare, and such retries would take the CPU from the calls that can still be served.
+const shedPause = 8
+
 // AttemptLimit returns how long a call with these options waits for one answer of the store's.
 func (e *Engine) AttemptLimit(now time.Time, o *Options) time.Duration {
 	if (o.Try || o.Fallback) && e.config.Down(now) {
@@ -116,9 +120,12 @@ func (e *Engine) onFailure(now time.Time, k *Call, err error, sent time.Time) {
 }
 
 func (e *Engine) retryOrFail(now time.Time, k *Call, err error) {
-	if k.Overdue(now) {
+	switch {
+	case k.Overdue(now):
 		e.fail(now, k, err)
-	} else {
+	case errors.Is(err, ErrUnsent):
+		e.pause(now, k, e.config.Backoff(shedPause))
+	default:
 		e.pause(now, k, e.config.Backoff(k.failures))
 	}
 }

@@ -118,10 +118,11 @@ func (h *history) verify(label string) error {
 	return nil
 }
 
-// explain says which rule an illegal history broke first, by whom and when. Grants and
-// releases are instants, so their order is not in doubt.
+// explain says who first broke each rule of an illegal history, and when, so that a token which fell does
+// not hide a second holder. Grants and releases are instants, so their order is not in doubt.
 func (h *history) explain() string {
 	state, holders := h.start, map[int]string{}
+	var crowded, fell, lost string
 	highest := fmt.Sprintf("the token %d of an earlier round", state.token)
 	for _, op := range slices.SortedFunc(slices.Values(h.steps), func(a, b porcupine.Operation) int { return cmp.Compare(a.Return, b.Return) }) {
 		s := op.Input.(step)
@@ -131,11 +132,11 @@ func (h *history) explain() string {
 		switch {
 		case legal:
 		case s.kind == incremented:
-			return fmt.Sprintf("an update was lost: at %s worker %d of %s wrote %d over %d", at, op.ClientId, s.by, s.value, state.counter)
+			lost = cmp.Or(lost, fmt.Sprintf("an update was lost: at %s worker %d of %s wrote %d over %d", at, op.ClientId, s.by, s.value, state.counter))
 		case state.exclusive || state.holders >= s.limit:
-			return fmt.Sprintf("promise 1 is broken, with too many holders: %s joined %s", who, strings.Join(slices.Sorted(maps.Values(holders)), " and "))
+			crowded = cmp.Or(crowded, fmt.Sprintf("promise 1 is broken, with too many holders: %s joined %s", who, strings.Join(slices.Sorted(maps.Values(holders)), " and ")))
 		default:
-			return fmt.Sprintf("promise 2 is broken, with a token that fell: %s came after %s", who, highest)
+			fell = cmp.Or(fell, fmt.Sprintf("promise 2 is broken, with a token that fell: %s came after %s", who, highest))
 		}
 		if next.token > state.token {
 			highest = who
@@ -147,5 +148,6 @@ func (h *history) explain() string {
 			delete(holders, op.ClientId)
 		}
 	}
-	return "the checker found no legal order of the steps"
+	broken := slices.DeleteFunc([]string{crowded, fell, lost}, func(finding string) bool { return finding == "" })
+	return cmp.Or(strings.Join(broken, "; "), "the checker found no legal order of the steps")
 }

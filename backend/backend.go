@@ -74,7 +74,9 @@ type Conn interface {
 	// to Release.
 	Acquire(ctx context.Context, claims []Claim, report Report[Standing]) error
 
-	// Check reports where up to MaxBatch waiting claims stand now.
+	// Check reports where up to MaxBatch waiting claims stand. It may read from a
+	// replica that is a moment behind, and so report as Waiting a claim that another
+	// Conn has just removed or let through.
 	Check(ctx context.Context, claims []Claim, report Report[Standing]) error
 
 	// Renew extends up to MaxRenewBatch claims, waiting or granted, by their TTL.

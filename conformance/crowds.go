@@ -88,7 +88,7 @@ func aLongQueueGoesInOrder(t *trial) {
 		d, next := drivers[i%2], drivers[(i+1)%2]
 		if i == forced-1 {
 			d.force(claims[forced])
-			next.gave("Check of a claim that was removed", describe(next.check(claims[forced:forced+1])...), describe(backend.Absent))
+			next.checkUntil("Check of a claim that was removed", claims[forced:forced+1], backend.Absent)
 		}
 		if i == forced {
 			continue

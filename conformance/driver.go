@@ -83,6 +83,19 @@ func (d *driver) check(claims []backend.Claim) []backend.State {
 	return keepStandings(claims, callBatch(d, "Check", d.conn.Check, claims))
 }
 
+// checkUntil repeats Check for the claims that wait and should not. A driver may need more than one
+// to take a grant, or to see what another Conn has done.
+func (d *driver) checkUntil(what string, claims []backend.Claim, want ...backend.State) {
+	got := d.check(claims)
+	for i := range claims {
+		for start := time.Now(); got[i] == backend.Waiting && want[i] != backend.Waiting && time.Since(start) < slack; {
+			d.t.sleep(slack / 20)
+			got[i] = d.check(claims[i : i+1])[0]
+		}
+	}
+	d.gave(what, describe(got...), describe(want...))
+}
+
 func keepStandings(claims []backend.Claim, standings []backend.Standing) (states []backend.State) {
 	for i, s := range standings {
 		if s.Ref != "" {

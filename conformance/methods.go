@@ -69,14 +69,8 @@ func checkFindsTheGone(t *trial) {
 		waiters := b.threeClaims(limit, backend.Waiting)
 		a.force(waiters[1])
 		a.release(holders[1:]...)
-		// A driver may need more than one Check to take a grant.
-		want := describe(backend.Waiting, backend.Absent, backend.Granted)
-		got := b.check(waiters)
-		for tries := 0; tries < 20 && got[2] == backend.Waiting; tries++ {
-			t.sleep(slack / 20)
-			got[2] = b.check(waiters[2:])[0]
-		}
-		b.gave("Check of a claim that waits, one that was removed and one whose turn has come", describe(got...), want)
+		b.checkUntil("Check of a claim that waits, one that was removed and one whose turn has come",
+			waiters, backend.Waiting, backend.Absent, backend.Granted)
 	}
 }
 

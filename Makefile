@@ -1,5 +1,7 @@
-MODULES := . bench
-DRIVERS := ./redis ./mysql ./etcd ./consul ./zookeeper ./raft ./postgres ./redlock ./file ./memory
+# These have a go.mod of their own, so that importers do not inherit their requirements.
+SIDE_MODULES := bench console/browser examples/metrics
+MODULES := . $(SIDE_MODULES)
+DRIVERS := $(patsubst %,./%/integration,redis mysql etcd consul zookeeper raft postgres redlock file memory)
 
 # RACE=1 adds the race detector. TESTFLAGS go to `go test`. The tests mostly wait,
 # so more packages run at once than a small machine has cores, and the compiler yields
@@ -11,18 +13,18 @@ LINT_VERSION := 2.12.2
 LINT_HOME := $(CACHE)/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_HOME)/bin/golangci-lint
 
-.PHONY: test lint guards cross api simulate mutants soak newest compare bench scale servers
+.PHONY: test lint guards cross api simulate mutants soak newest newest-modules compare bench scale servers
 
 # Every test, on real servers. None is skipped for want of one.
 # The drivers take longest, so they start first.
 test:
 	scripts/with-servers $(GO_TEST) $(DRIVERS) ./...
-	cd bench && ../scripts/with-servers $(GO_TEST) ./...
+	set -e; for module in $(SIDE_MODULES); do (cd $$module && $(CURDIR)/scripts/with-servers $(GO_TEST) ./...); done
 
 lint: $(LINT)
 	@set -e; for module in $(MODULES); do \
 		echo "lint $$module"; \
-		(cd $$module && go build ./... && go vet ./... && \
+		(cd $$module && go build -o /dev/null ./... && go vet ./... && \
 			"$(LINT)" run --config "$(CURDIR)/.golangci.yml" ./...); \
 	done
 
@@ -62,7 +64,15 @@ soak:
 newest:
 	scripts/build-etcd
 	scripts/build-consul
-	ANYLOCK_SERVERS=process ANYLOCK_PROGRAMS="$(CACHE)/newest" scripts/with-servers $(GO_TEST) ./etcd ./consul
+	ANYLOCK_SERVERS=process ANYLOCK_PROGRAMS="$(CACHE)/newest" scripts/with-servers $(GO_TEST) ./etcd/... ./consul/...
+
+# go.mod has the oldest versions of these that pass. This tests the newest, and leaves go.mod as it is.
+HELD_BACK := google.golang.org/grpc github.com/jackc/pgx/v5 go.etcd.io/etcd/client/v3 go.opentelemetry.io/otel/sdk/metric
+newest-modules:
+	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; cp go.mod go.sum "$$copy"; \
+	export GOFLAGS="-modfile=$$copy/go.mod $$GOFLAGS"; \
+	go get $(HELD_BACK:=@latest); go mod tidy; \
+	scripts/with-servers $(GO_TEST) $(DRIVERS) ./...
 
 # Several stores run at once, so its figures are rough. A failure shows in the table too.
 compare:

@@ -102,7 +102,7 @@ func (c *Client) runAllAndUnlock(ctx context.Context, calls []*call, start openi
 // acquire takes a lock, and tells the observer.
 func (c *Client) acquire(ctx context.Context, name string, o *acquireOptions) (lease *Lease, err error) {
 	start := c.observeWait(ctx, name, o)
-	if err = cmp.Or(checkName(name), o.bad); err == nil {
+	if err = cmp.Or(c.checkLockName(name), o.bad); err == nil {
 		lease, err = c.obtain(ctx, c.newAcquire(ctx, name, keyOf(name), o))
 	}
 	return c.observeResult(ctx, "lock", name, o, start, lease, err)

@@ -12,6 +12,7 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/transport"
 )
@@ -23,7 +24,9 @@ type Client struct {
 	info      backend.Info
 	ttl       time.Duration
 	timeout   time.Duration
+	alphabet  *layout.Alphabet // nil unless names must be plain
 	transport *transport.Transport
+	endLife   context.CancelFunc // stops a call for credentials; nil unless it came from Open
 
 	log          *slog.Logger // nil if there is none
 	observers    []func(context.Context, Event)
@@ -47,28 +50,36 @@ type Client struct {
 	idBytes    [16]byte
 }
 
-// Open connects to the store that url names, and checks the connection. ctx
-// bounds only that check.
-func Open(ctx context.Context, url string, opts ...ClientOption) (*Client, error) {
+// Open connects to the store that url names, and checks the connection unless it is [Lazy].
+// ctx bounds only that check.
+func Open(ctx context.Context, url string, opts ...ClientOption) (c *Client, err error) {
+	life, end := context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			end()
+		}
+	}()
 	cfg := defaultConfig()
+	cfg.endLife = end
 	target, err := dsn.Parse(url, &cfg.Options)
 	if err != nil {
 		return nil, &Error{Op: "open", Err: invalid("%w", err)}
 	}
-	cfg.secrets = target.Secrets
-	if err := cfg.apply(opts); err != nil {
+	if err = cfg.apply(opts); err == nil {
+		err = cfg.aimAt(ctx, life, &target)
+	}
+	if err != nil {
 		return nil, &Error{Op: "open", Backend: target.URL.Scheme, Err: err}
 	}
-	if cfg.tls != nil {
-		target.URL.TLS = cfg.tls.Clone()
-	}
 	b, err := target.Driver.Open(target.URL)
-	var c *Client
 	if err == nil {
 		c, err = connect(b, cfg)
 	}
 	if err != nil {
-		return nil, &Error{Op: "open", Backend: target.URL.Scheme, Err: invalid("%w", transport.Redact(err, cfg.secrets))}
+		return nil, &Error{Op: "open", Backend: target.URL.Scheme, Err: invalid("%w", cfg.secrets.Redact(err))}
+	}
+	if cfg.Lazy {
+		return c, nil
 	}
 	if err := c.read(ctx, c.conn.Ping); err != nil {
 		_ = c.Close() // nothing is held
@@ -88,6 +99,8 @@ func New(b backend.Backend, opts ...ClientOption) (*Client, error) {
 		err = invalid("the backend is nil")
 	case cfg.tls != nil:
 		err = invalid("WithTLS is for Open; give TLS to the store's own client")
+	case cfg.credentials != nil:
+		err = invalid("WithCredentials is for Open; give credentials to the store's own client")
 	}
 	if err != nil {
 		return nil, &Error{Op: "open", Err: err}
@@ -105,12 +118,12 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		conn: conn, info: conn.Info(), ttl: cfg.TTL, timeout: cfg.Timeout, log: cfg.log, observers: cfg.observers,
-		draining: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
+		conn: conn, info: conn.Info(), ttl: cfg.TTL, timeout: cfg.Timeout, alphabet: cfg.alphabet, log: cfg.log, observers: cfg.observers,
+		endLife: cfg.endLife, draining: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	c.transport = transport.New(conn, transport.Config{
 		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: func() string { return newID(new([16]byte)) },
-		OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure,
+		OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure, OnOutage: c.onOutage,
 	})
 	c.engine = engine.New(time.Now(), engine.Config{
 		Info: c.info, Owner: cfg.Owner, Timeout: cfg.Timeout, Lookahead: lookahead,

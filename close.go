@@ -58,6 +58,9 @@ func (c *Client) Close() error {
 		return nil
 	}
 	defer close(c.closed)
+	if c.endLife != nil {
+		defer c.endLife()
+	}
 	c.drainOnce.Do(func() { close(c.draining) })
 	close(c.closing)
 	working, cancel := context.WithTimeout(context.Background(), c.timeout)

@@ -11,6 +11,9 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
+	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/secret"
+	"github.com/anylock/anylock/internal/transport"
 )
 
 var namespaceSyntax = regexp.MustCompile(`^[A-Za-z0-9_.:/-]{0,128}$`)
@@ -21,10 +24,16 @@ type ClientOption func(*config)
 
 type config struct {
 	dsn.Options
-	tls       *tls.Config
-	log       *slog.Logger
-	observers []func(context.Context, Event)
-	secrets   []string
+	tls         *tls.Config
+	credentials secret.Source
+	log         *slog.Logger
+	observers   []func(context.Context, Event)
+
+	// Open takes these from the URL.
+	secrets  *secret.Keeper
+	alphabet *layout.Alphabet // nil unless names must be plain
+
+	endLife context.CancelFunc // as in Client
 }
 
 // WithNamespace keeps applications on one store apart. It is the prefix of all
@@ -57,9 +66,28 @@ func WithTLS(t *tls.Config) ClientOption {
 	return func(c *config) { c.tls = t }
 }
 
-// WithLogger logs losses, fallbacks and failed releases as warnings, and retries
-// at debug level. Without it anylock prints nothing. A logger that blocks holds up
-// no renewal or release, but loses lines once it is far behind.
+// WithCredentials makes [Open] take the password or token from get, in place of the URL's.
+// An empty user stands for the URL's. get is called for each new connection or login, and
+// on Consul and ZooKeeper also every few seconds while the client is in use, so it should
+// keep a token that is costly to make. Its calls do not overlap, and must return when ctx ends,
+// which it does after the client's timeout.
+//
+// An error of get's counts as [ErrUnavailable], unless it matches [ErrDenied] or [ErrInvalid].
+// A store without passwords never calls it.
+func WithCredentials(get func(context.Context) (user, password string, err error)) ClientOption {
+	return func(c *config) { c.credentials = get }
+}
+
+// Lazy makes [Open] check only the URL, so that a program can start while its store is down.
+// Wrong credentials then show at the first call.
+func Lazy() ClientOption {
+	return func(c *config) { c.Lazy = true }
+}
+
+// WithLogger logs outages, losses, fallbacks, failed releases and unrecorded results as warnings,
+// the end of an outage at info level, and retries and the other outcomes of [Client.Once] at
+// debug level. Without it anylock prints nothing. A logger that blocks holds up no renewal or
+// release, but loses lines once it is far behind.
 func WithLogger(log *slog.Logger) ClientOption {
 	return func(c *config) { c.log = log }
 }
@@ -86,11 +114,37 @@ func (c *config) apply(opts []ClientOption) error {
 	case !namespaceSyntax.MatchString(c.Namespace):
 		return invalid("a namespace must be at most 128 letters, digits and the characters _ - . : /")
 	case c.Timeout < time.Millisecond || c.Timeout > time.Hour:
-		return invalid("the timeout must be from 1ms to 1h, not %v", c.Timeout)
+		return invalid("the timeout must be from 1ms to 1h, not %v (in a URL a bare number is seconds)", c.Timeout)
 	case len(c.Owner) > backend.MaxOwner:
 		return invalid("an owner must be at most %d bytes, not %d", backend.MaxOwner, len(c.Owner))
 	}
 	err := checkTTL(c.TTL)
 	c.TTL = wholeMillis(c.TTL)
 	return err
+}
+
+// aimAt gives a URL's target the options that override it, and takes from it what the client needs.
+// life ends with the client.
+func (c *config) aimAt(ctx, life context.Context, target *dsn.Target) error {
+	c.secrets = target.Secrets
+	if c.PlainNames {
+		c.alphabet = target.Alphabet
+	}
+	if c.tls != nil {
+		target.SetTLS(c.tls)
+	}
+	if c.credentials == nil {
+		return nil
+	}
+	if target.SetCredentials(secret.Guard(life, c.Timeout, c.credentials)); !target.Foreign {
+		return nil
+	}
+	// Someone else's driver may read only User and Password.
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	var err error
+	if target.URL.User, target.URL.Password, err = target.URL.Login(ctx); err != nil {
+		return transport.ClassifySource(err)
+	}
+	return nil
 }

@@ -33,6 +33,13 @@ func FromContext(ctx context.Context, name string) (*Lease, bool) {
 	return nil, false
 }
 
+// Current returns the innermost lease that ctx carries, on any name. Under [Client.Once]
+// that is the key's. It may have ended; see [Lease.Err].
+func Current(ctx context.Context) (*Lease, bool) {
+	l := innermost(ctx)
+	return l, l != nil
+}
+
 // Check returns nil if ctx carries leases and all of them are still held. Call it
 // just before a step that must not be taken without the lock. It gives
 // [ErrNotHeld] if there are none.

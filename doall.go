@@ -24,8 +24,12 @@ func DoAll(ctx context.Context, l Locker, names []string, fn func(context.Contex
 	if len(names) == 0 || len(names) > maxNames || l == nil || fn == nil {
 		return &Error{Op: "lock", Err: invalid("DoAll needs a Locker, a function and 1 to %d names", maxNames)}
 	}
+	check := checkName
+	if c, ok := l.(*Client); ok {
+		check = c.checkLockName
+	}
 	for _, name := range names {
-		if err := checkName(name); err != nil {
+		if err := check(name); err != nil {
 			return &Error{Op: "lock", Name: name, Err: err}
 		}
 	}

@@ -149,3 +149,18 @@ func ExampleDoAll() {
 	// restocked
 	// <nil>
 }
+
+func ExampleWithCredentials() {
+	ctx := context.Background()
+	newToken := func(context.Context) (string, error) { return "from your cloud's SDK", nil }
+
+	locks, err := anylock.Open(ctx, "postgres://app@db.example.com/shop?sslmode=verify-full",
+		anylock.WithCredentials(func(ctx context.Context) (user, password string, err error) {
+			password, err = newToken(ctx)
+			return "", password, err // An empty user stands for the URL's.
+		}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer locks.Close()
+}

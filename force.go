@@ -17,7 +17,7 @@ func (c *Client) ForceUnlock(ctx context.Context, name, claimID string) error {
 }
 
 func (c *Client) forceUnlock(ctx context.Context, name, claimID string) error {
-	if err := checkName(name); err != nil {
+	if err := c.checkLockName(name); err != nil {
 		return err
 	}
 	if claimID == "" {

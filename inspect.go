@@ -59,7 +59,7 @@ func modeOf(limit int) Mode {
 
 // Inspect returns the status of a name. That of a free name has no claims.
 func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
-	if err := checkName(name); err != nil {
+	if err := c.checkLockName(name); err != nil {
 		return Status{}, c.fail("inspect", name, err)
 	}
 	queues, err := c.inspect(ctx, []string{keyOf(name)})

@@ -2,6 +2,7 @@ package anylock
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
@@ -52,10 +53,10 @@ func (c *Client) TryLockTimeout(ctx context.Context, name string, wait time.Dura
 // Unlock implements [Locker].
 func (c *Client) Unlock(_ context.Context, lease *Lease) error {
 	if lease == nil || lease.client == nil {
-		return c.fail("unlock", "", ErrNotHeld)
+		return c.fail("unlock", "", fmt.Errorf("%w: the lease is nil, or no client granted it", ErrNotHeld))
 	}
 	if lease.client != c {
-		return c.fail("unlock", lease.Name(), ErrNotHeld)
+		return c.fail("unlock", lease.Name(), fmt.Errorf("%w: the lease belongs to another client", ErrNotHeld))
 	}
 	return c.unlock(lease)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/anylock/anylock/internal/transport"
 )
 
 // EventKind says what an [Event] reports. Later releases may add kinds.
@@ -23,6 +25,23 @@ const (
 	EventRenewalFailed EventKind = "renewal_failed" // for a request, so it has no Name
 )
 
+// An outage gives EventStoreDown, and then EventStoreUp or EventClosedWhileDown. They have no
+// Name. The store is down when it has answered nothing, not even a probe, for about the client's
+// timeout, or a third of that if it refuses connections. A client notices that only if it is in use, but then looks for its end by itself.
+const (
+	EventStoreDown       EventKind = "store_down"
+	EventStoreUp         EventKind = "store_up"
+	EventClosedWhileDown EventKind = "closed_while_down"
+)
+
+// A call of [Client.Once] whose function has returned, or that has found a result, ends with one of
+// these. Name is its key.
+const (
+	EventOnceRan        EventKind = "once_ran"        // Err is the function's; without one, the result is stored
+	EventOnceReplayed   EventKind = "once_replayed"   // it returned a stored result
+	EventOnceUnrecorded EventKind = "once_unrecorded" // see ErrUnrecorded
+)
+
 // An Event is something that happened in a client.
 type Event struct {
 	Kind    EventKind
@@ -30,10 +49,10 @@ type Event struct {
 	Name    string
 	Mode    Mode
 	Token   int64
-	// Elapsed is the wait of an acquire that has ended, or the life of a lease
-	// that has.
+	// Elapsed is the wait of an acquire that has ended, the life of a lease that has,
+	// the length of a call of Once, or that of an outage so far.
 	Elapsed time.Duration
-	// Err is why an acquire, a lease or a renewal failed.
+	// Err is why an acquire, a lease, a renewal, a call of Once or the store failed.
 	Err error
 }
 
@@ -41,8 +60,8 @@ type Event struct {
 // acquire's. Package telemetry makes one for OpenTelemetry. If there are several,
 // each is called.
 //
-// fn is called from many goroutines, and may call the client. The events of an acquire
-// or an Unlock come before that call returns, so fn should be quick. The others come in
+// fn is called from many goroutines, and may call the client. The events of an acquire,
+// an Unlock or a Once come before that call returns, so fn should be quick. The others come in
 // order on a goroutine of their own, and are dropped once fn is over 1,024 events and 5 s
 // behind. A panic in fn is recovered and logged.
 func WithObserver(fn func(context.Context, Event)) ClientOption {
@@ -108,6 +127,48 @@ func (c *Client) onRenewalFailure(err error) {
 	c.logLater(slog.LevelDebug, "renewal failed", slog.Any("error", err))
 	if c.observed() {
 		c.events.post(func() { c.observe(context.Background(), Event{Kind: EventRenewalFailed, Err: err}) })
+	}
+}
+
+func (c *Client) onOutage(o transport.Outage) {
+	e := Event{Elapsed: o.Length, Err: o.Cause}
+	switch o.Stage {
+	case transport.Begun:
+		e.Kind = EventStoreDown
+		c.logLater(slog.LevelWarn, "the store is down", slog.Any("error", o.Cause))
+	case transport.Recovered:
+		e.Kind, e.Err = EventStoreUp, nil
+		c.logLater(slog.LevelInfo, "the store is back", slog.Duration("after", o.Length))
+	case transport.Abandoned:
+		e.Kind = EventClosedWhileDown
+	}
+	if c.observed() {
+		c.events.post(func() { c.observe(context.Background(), e) })
+	}
+}
+
+// reportOnce logs and reports how a call of Once has ended, if it ran or replayed.
+func (c *Client) reportOnce(ctx context.Context, o *onceCall, start time.Time, err error) {
+	e := Event{Name: o.name, Mode: ModeExclusive, Err: err}
+	level, message := slog.LevelDebug, ""
+	switch {
+	case o.unrecorded:
+		e.Kind, level, message = EventOnceUnrecorded, slog.LevelWarn, "once ran, but its result is unrecorded"
+	case o.ran:
+		e.Kind, message = EventOnceRan, "once ran"
+	case o.recorded:
+		e.Kind, message = EventOnceReplayed, "once replayed"
+	default:
+		return
+	}
+	if err != nil {
+		c.logNow(level, message, slog.String("name", o.name), slog.Any("error", err))
+	} else {
+		c.logNow(level, message, slog.String("name", o.name))
+	}
+	if c.observed() {
+		e.Elapsed = time.Since(start)
+		c.observe(ctx, e)
 	}
 }
 

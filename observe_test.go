@@ -158,3 +158,38 @@ func TestAnObserverThatEndsItsGoroutineGetsTheNextEvent(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOutageIsReportedWhileCallsOnlyWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, events := memory.New(), make(chan anylock.Event, 10)
+		var log syncedText
+		holder, _ := connect(t, store)
+		c, link := connect(t, store, anylock.WithLogger(slog.New(slog.NewTextHandler(&log, nil))), anylock.WithObserver(func(_ context.Context, e anylock.Event) {
+			if e.Kind == anylock.EventStoreDown || e.Kind == anylock.EventStoreUp {
+				events <- e
+			}
+		}))
+		lock(t, holder, "x")
+		waiting, stop := context.WithCancel(t.Context())
+		lockLater(waiting, c, "x")
+		link.silent.Store(true)
+		time.Sleep(ttl/4 + timeout)
+		if synctest.Wait(); len(events) != 1 {
+			t.Fatalf("there are %d events", len(events))
+		}
+		is(t, (<-events).Err, anylock.ErrUnavailable)
+
+		time.Sleep(time.Minute)
+		stop()
+		time.Sleep(time.Hour) // The client has nothing left to send.
+		link.silent.Store(false)
+		time.Sleep(2 * timeout)
+		synctest.Wait()
+		if len(events) != 1 || strings.Count(log.String(), "the store is down") != 1 || strings.Count(log.String(), "the store is back") != 1 {
+			t.Fatalf("there are %d more events, and the log is %q", len(events), log.String())
+		}
+		if e := <-events; e.Kind != anylock.EventStoreUp || e.Elapsed < time.Hour || e.Err != nil {
+			t.Errorf("the last event is %+v", e)
+		}
+	})
+}

@@ -29,33 +29,10 @@ func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn fu
 	if err := o.check(ctx); err != nil {
 		return nil, false, c.fail("once", key, err)
 	}
-	// Most duplicates come after the first has finished, and need no lock.
-	err = o.recallFirst(ctx)
-	if o.recorded {
-		return o.result, false, nil
-	}
-	if err != nil && (!errors.Is(err, ErrUnavailable) || ctx.Err() != nil || o.options.Overdue(time.Now())) {
-		err = c.fail("once", key, err)
-		c.observe(ctx, Event{Kind: EventWaiting, Name: key, Mode: ModeExclusive})
-		c.observe(ctx, Event{Kind: EventFailed, Name: key, Mode: ModeExclusive, Err: err})
-		return nil, false, err
-	}
-	for failures := 1; ; failures++ {
-		lease, err := o.acquire(ctx)
-		if err != nil {
-			return nil, false, err
-		}
-		err = runUnder(ctx, c, []string{key},
-			func(work context.Context) error { return o.runUnderLease(ctx, work, lease) },
-			func(context.Context, string) (*Lease, error) { return lease, nil })
-		if o.recorded { // A loss that came after the record does not matter.
-			return o.result, o.ran, nil
-		}
-		if o.ran || !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrLost) || o.options.Overdue(time.Now()) {
-			return o.result, o.ran, err
-		}
-		pace.Sleep(ctx, pace.Backoff(failures), c.draining)
-	}
+	start := time.Now()
+	err = o.run(ctx)
+	c.reportOnce(ctx, o, start, err)
+	return o.result, o.ran, err
 }
 
 // A onceCall is one call of Once.
@@ -66,10 +43,42 @@ type onceCall struct {
 	fn        func(context.Context) ([]byte, error)
 	options   acquireOptions
 
-	noResult bool // the store has said with the grant that it has none
-	result   []byte
-	ran      bool // this call has run fn
-	recorded bool // the store has result
+	noResult   bool // the store has said with the grant that it has none
+	result     []byte
+	ran        bool // this call has run fn
+	recorded   bool // the store has result
+	unrecorded bool // fn has succeeded, but the store may not have result
+}
+
+func (o *onceCall) run(ctx context.Context) error {
+	c := o.client
+	// Most duplicates come after the first has finished, and need no lock.
+	err := o.recallFirst(ctx)
+	if o.recorded {
+		return nil
+	}
+	if err != nil && (!errors.Is(err, ErrUnavailable) || ctx.Err() != nil || o.options.Overdue(time.Now())) {
+		err = c.fail("once", o.name, err)
+		c.observe(ctx, Event{Kind: EventWaiting, Name: o.name, Mode: ModeExclusive})
+		c.observe(ctx, Event{Kind: EventFailed, Name: o.name, Mode: ModeExclusive, Err: err})
+		return err
+	}
+	for failures := 1; ; failures++ {
+		lease, err := o.acquire(ctx)
+		if err != nil {
+			return err
+		}
+		err = runUnder(ctx, c, []string{o.name},
+			func(work context.Context) error { return o.runUnderLease(ctx, work, lease) },
+			func(context.Context, string) (*Lease, error) { return lease, nil })
+		if o.recorded { // A loss that came after the record does not matter.
+			return nil
+		}
+		if o.ran || !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrLost) || o.options.Overdue(time.Now()) {
+			return err
+		}
+		pace.Sleep(ctx, pace.Backoff(failures), c.draining)
+	}
 }
 
 func (o *onceCall) check(ctx context.Context) error {
@@ -132,6 +141,7 @@ func (o *onceCall) runUnderLease(ctx, work context.Context, lease *Lease) (err e
 		return err
 	}
 	if err := o.record(ctx, lease); err != nil {
+		o.unrecorded = true
 		return c.fail("once", o.name, fmt.Errorf("%w: %w", ErrUnrecorded, err))
 	}
 	o.recorded = true

@@ -1,8 +1,11 @@
 package backend
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
 	"fmt"
+	"net"
 	"sync"
 )
 
@@ -21,6 +24,37 @@ type URL struct {
 	TLS *tls.Config
 	// Params are the driver's own parameters.
 	Params map[string]string
+
+	// Credentials is set if User and Password can change. Call it through Login.
+	Credentials func(context.Context) (user, password string, err error)
+	// ReloadTLS is set if TLS came from files, which can change. Call it through TLSFor.
+	ReloadTLS func() *tls.Config
+}
+
+// Login returns the credentials for a new connection or login. A driver that calls it
+// each time, and does not keep User and Password, lets them rotate.
+func (u URL) Login(ctx context.Context) (user, password string, err error) {
+	if u.Credentials == nil {
+		return u.User, u.Password, nil
+	}
+	return u.Credentials(ctx)
+}
+
+// TLSFor returns the configuration for one new connection to a host or host:port, or nil
+// if TLS is. It has the authorities that their file has now, and a ServerName.
+func (u URL) TLSFor(address string) *tls.Config {
+	if u.TLS == nil {
+		return nil
+	}
+	config := u.TLS.Clone()
+	if u.ReloadTLS != nil {
+		config = u.ReloadTLS()
+	}
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		address = host
+	}
+	config.ServerName = cmp.Or(config.ServerName, address)
+	return config
 }
 
 // A Driver opens the URLs of one scheme.

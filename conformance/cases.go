@@ -57,6 +57,7 @@ var promises = []testCase{
 	{name: "27_overload_costs_only_the_excess", run: overloadCostsOnlyTheExcess, loads: true, long: true},
 	{name: "28_shutdown_waits_for_holders", run: shutdownWaitsForHolders, sleeps: true},
 	{name: "28_shutdown_closes_when_ctx_ends", run: shutdownClosesWhenCtxEnds},
+	{name: "29_secrets_can_rotate", run: secretsCanRotate},
 }
 
 var recipes = []testCase{

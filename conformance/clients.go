@@ -13,17 +13,22 @@ import (
 // timeout is that of clients which are not meant to time out.
 const timeout = 2 * slack
 
-// backend opens a URL as anylock.Open would, and returns its namespace too.
-func (t *trial) backend(url string) (backend.Backend, string) {
+// target parses a URL as anylock.Open would, and returns its namespace too.
+func (t *trial) target(url string) (dsn.Target, string) {
 	options := dsn.Options{Settings: backend.Settings{Namespace: "anylock"}}
 	target, err := dsn.Parse(url, &options)
 	t.ok(err)
 	if target.URL.Scheme == "mem" && len(target.URL.Hosts) == 0 { // its clients would not meet
 		target.URL.Hosts = []string{"conformance"}
 	}
+	return target, layout.Prefix(options.Namespace, cmp.Or(target.Driver.Separator, "/"))
+}
+
+func (t *trial) backend(url string) (backend.Backend, string) {
+	target, namespace := t.target(url)
 	b, err := target.Driver.Open(target.URL)
 	t.ok(err)
-	return b, layout.Prefix(options.Namespace, cmp.Or(target.Driver.Separator, "/"))
+	return b, namespace
 }
 
 // A client is an anylock.Client whose link to the store a case can watch and break.

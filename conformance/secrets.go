@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
@@ -48,7 +50,7 @@ func noSecretInOutput(t *trial) {
 		"password_file": func(secret string) string { return withParam("password_file", t.file(secret)) },
 	}
 	for _, key := range driver.Params {
-		if key == "token" || strings.Contains(key, "password") {
+		if dsn.IsSecret(key) {
 			urls[key] = func(secret string) string { return withParam(key, secret) }
 		}
 	}
@@ -72,6 +74,32 @@ func noSecretInOutput(t *trial) {
 	t.expect(provoked > 0 || accepted == 0 || len(t.store.Addrs) == 0, "no error says that the connection was %s", word)
 }
 
+// secretsCanRotate cannot change a server's password, so it changes the client's, from one that does not work.
+func secretsCanRotate(t *trial) {
+	target, _ := t.target(t.store.URL)
+	written := target.URL
+	var rotated, asked atomic.Bool
+	target.SetCredentials(func(ctx context.Context) (user, password string, err error) {
+		if asked.Store(true); rotated.Load() {
+			return written.Login(ctx)
+		}
+		if written.Password == "" {
+			return "", "", anylock.ErrDenied
+		}
+		return written.User, "not-" + written.Password, nil
+	})
+	b, err := target.Driver.Open(target.URL)
+	t.ok(err)
+	c, err := anylock.New(b, anylock.WithNamespace(t.namespace), anylock.WithTimeout(timeout))
+	t.ok(err)
+	t.cleanup(func() { _ = c.Close() })
+	_ = c.Ping(t.ctx) // Some stores take any password at first.
+	rotated.Store(true)
+	t.eventually(2*slack, func() error { return c.Ping(t.ctx) })
+	t.free(c, "x")
+	t.expect(asked.Load() || written.Password == "" || target.Foreign, "the driver never asked for the password")
+}
+
 // unreachable returns the store's URL without credentials, and with hosts at which
 // nothing listens.
 func (t *trial) unreachable() (string, backend.Driver) {
@@ -91,7 +119,7 @@ func (t *trial) unreachable() (string, backend.Driver) {
 	scheme, rest, _ := strings.Cut(base, "://")
 	params := slices.DeleteFunc(strings.Split(query, "&"), func(param string) bool {
 		key, _, _ := strings.Cut(param, "=")
-		return key == "token" || strings.Contains(key, "password")
+		return dsn.IsSecret(key)
 	})
 	text = scheme + "://" + rest[strings.LastIndex(rest, "@")+1:] + "?" + strings.Join(params, "&")
 	return strings.TrimSuffix(text, "?"), target.Driver

@@ -1,7 +1,9 @@
 package consul
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -14,8 +16,10 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dial"
 	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/secret"
 )
 
 const (
@@ -43,7 +47,8 @@ const (
 type link struct {
 	*http.Transport
 	agents  dial.Rotation // empty if the address is the environment's
-	token   string        // in place of one from the environment
+	token   string        // the parameter's, in place of one from the environment
+	logins  secret.Cache  // A password without a user is a token.
 	timeout time.Duration // the client's
 
 	datacenter string // empty for the agent's own
@@ -53,7 +58,7 @@ type link struct {
 }
 
 // newLink makes config use a link.
-func newLink(config *api.Config, hosts []string, token string, timeout time.Duration) (*link, error) {
+func newLink(config *api.Config, u backend.URL, timeout time.Duration) *link {
 	t := config.Transport
 	t.MaxIdleConnsPerHost, t.MaxConnsPerHost, t.DisableCompression = maxConnections, maxConnections, true
 	t.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingInterval, PingTimeout: pingInterval}
@@ -72,32 +77,53 @@ func newLink(config *api.Config, hosts []string, token string, timeout time.Dura
 		}
 		return dial.Watch(conn), nil
 	}
-	if _, err := api.NewHttpClient(t, config.TLSConfig); err != nil { // gives t the environment's TLS
-		return nil, err
+	if u.TLS != nil {
+		config.Scheme, t.TLSClientConfig = "https", u.TLS.Clone() // which serves for a tunnel through a proxy
+		t.DialTLSContext = dial.WithTLS(t.DialContext, func(address string) *tls.Config {
+			config := u.TLSFor(address)
+			config.NextProtos = []string{"h2", "http/1.1"}
+			return config
+		}, t.TLSHandshakeTimeout)
 	}
-	l := &link{Transport: t, agents: dial.Rotation{Hosts: hosts}, token: token, timeout: timeout, datacenter: config.Datacenter, outageTurn: semaphore.NewWeighted(1)}
+	l := &link{Transport: t, agents: dial.Rotation{Hosts: u.Hosts}, token: u.Params["token"], logins: secret.Cache{Source: u.Login, Timeout: timeout},
+		timeout: timeout, datacenter: config.Datacenter, outageTurn: semaphore.NewWeighted(1)}
 	config.HttpClient = &http.Client{Transport: l}
-	return l, nil
+	return l
 }
 
-// RoundTrip goes on to the next agent if it cannot connect to one, since it has then
-// sent nothing.
-func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
-	r = r.Clone(r.Context())
-	if l.token != "" {
-		r.Header.Set("X-Consul-Token", l.token)
-	}
-	for untried := len(l.agents.Hosts) - 1; ; untried-- {
-		resp, err := l.askAgent(r)
-		if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "dial" || untried <= 0 || r.Context().Err() != nil {
-			return resp, err
-		}
-		if r = r.Clone(r.Context()); r.GetBody != nil {
-			if r.Body, err = r.GetBody(); err != nil {
-				return nil, err
+// RoundTrip sends a request again if its token was refused and has been replaced. It goes on to the
+// next agent if it cannot connect to one. In both cases nothing has been done.
+func (l *link) RoundTrip(r *http.Request) (resp *http.Response, err error) {
+	err = l.logins.Do(r.Context(), func(login secret.Login) error {
+		for untried := len(l.agents.Hosts) - 1; ; untried-- {
+			signed, err := l.sign(r, login)
+			if err == nil {
+				resp, err = l.askAgent(signed) //nolint:bodyclose // it is returned
+			}
+			if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "dial" || untried <= 0 || r.Context().Err() != nil {
+				return err
 			}
 		}
+	}, denied)
+	return resp, err
+}
+
+// sign returns a copy of a request, with credentials and a body that has not been read.
+func (l *link) sign(r *http.Request, login secret.Login) (_ *http.Request, err error) {
+	r = r.Clone(r.Context())
+	token := l.token
+	if login.User == "" {
+		token = cmp.Or(login.Password, token)
+	} else {
+		r.SetBasicAuth(login.User, login.Password)
 	}
+	if token != "" {
+		r.Header.Set("X-Consul-Token", token)
+	}
+	if r.GetBody != nil {
+		r.Body, err = r.GetBody()
+	}
+	return r, err
 }
 
 // awaitTurn returns at once, except in an outage.

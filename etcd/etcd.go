@@ -5,6 +5,7 @@ package etcd
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -13,10 +14,19 @@ import (
 	"google.golang.org/grpc/backoff"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dsn"
+	"github.com/anylock/anylock/internal/layout"
 )
 
 func init() {
-	backend.Register("etcd", backend.Driver{Port: 2379, Open: open})
+	dsn.Register("etcd", backend.Driver{Port: 2379, Open: open}, dsn.Dialect{
+		Sockets: true, Alphabet: new(layout.Plain),
+		Synonyms: [][2]string{ // etcdctl's flags
+			{"cacert", "tls_ca"}, {"cert", "tls_cert"}, {"key", "tls_key"}, {"insecure-skip-tls-verify=true", "tls_verify=none"},
+		},
+		Refused: map[string]string{"consistency=s": dsn.ReadsReplicas},
+		Ignored: "insecure-skip-tls-verify consistency dial-timeout command-timeout keepalive-time keepalive-timeout",
+	})
 }
 
 // New returns a backend over a client. anylock never closes it.
@@ -35,16 +45,22 @@ func open(u backend.URL) (backend.Backend, error) {
 		return nil, errors.New("the URL has no host; try etcd://localhost")
 	case u.Path != "":
 		return nil, errors.New("the URL takes no path; use ?namespace= for a prefix")
-	case (u.User == "") != (u.Password == ""):
+	case u.User == "" && u.Password != "", u.User != "" && u.Password == "" && u.Credentials == nil:
 		return nil, errors.New("the URL must have both a user and a password, or neither")
 	}
+	endpoints := slices.Clone(u.Hosts)
+	for i, host := range endpoints {
+		if dsn.IsSocket(host) {
+			endpoints[i] = "unix://" + host
+		}
+	}
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
-		l := &login{user: u.User, password: u.Password, timeout: s.Timeout}
+		l := &login{needed: u.User != "" || u.Credentials != nil, credentials: u.Login, timeout: s.Timeout}
 		client, err := clientv3.New(clientv3.Config{
-			Endpoints: u.Hosts, TLS: u.TLS, Logger: zap.NewNop(),
+			Endpoints: endpoints, TLS: u.TLS, Logger: zap.NewNop(),
 			// Without pings a frozen member would be sent its share of requests for ever.
 			DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: max(s.Timeout, 3*time.Second),
-			DialOptions: append(replaceHungConnections(u.TLS, s.Timeout),
+			DialOptions: append(replaceHungConnections(u, s.Timeout),
 				grpc.WithChainUnaryInterceptor(l.unary), grpc.WithChainStreamInterceptor(l.stream),
 				grpc.WithConnectParams(grpc.ConnectParams{
 					Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},

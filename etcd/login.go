@@ -12,17 +12,20 @@ import (
 	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/anylock/anylock/internal/secret"
 )
 
 // A login adds a token to requests. etcd's client could do that, but it has the server check
 // the password anew for each watch and each keep-alive, and on etcd 3.4 it never
 // recovers from a token that has expired.
 type login struct {
-	user, password string
-	timeout        time.Duration
-	token          atomic.Pointer[string] // nil until the first login
-	logins         atomic.Int64
-	flight         singleflight.Group
+	needed      bool
+	credentials secret.Source
+	timeout     time.Duration
+	token       atomic.Pointer[string] // nil until the first login
+	logins      atomic.Int64
+	flight      singleflight.Group
 }
 
 func matches(err error, kinds ...error) bool {
@@ -60,7 +63,11 @@ func (l *login) sign(ctx context.Context, cc *grpc.ClientConn, stale *string) (c
 func (l *login) renew(cc *grpc.ClientConn) error {
 	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
 	defer cancel()
-	resp, err := pb.NewAuthClient(cc).Authenticate(ctx, &pb.AuthenticateRequest{Name: l.user, Password: l.password})
+	user, password, err := l.credentials(ctx)
+	if err != nil {
+		return err
+	}
+	resp, err := pb.NewAuthClient(cc).Authenticate(ctx, &pb.AuthenticateRequest{Name: user, Password: password})
 	if err != nil && !matches(err, rpctypes.ErrAuthNotEnabled) {
 		return err
 	}
@@ -70,7 +77,7 @@ func (l *login) renew(cc *grpc.ClientConn) error {
 }
 
 func (l *login) unary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	if l.user == "" || method == "/etcdserverpb.Auth/Authenticate" {
+	if !l.needed || method == "/etcdserverpb.Auth/Authenticate" {
 		return invoke(ctx, method, req, reply, cc, opts...)
 	}
 	var stale *string
@@ -86,7 +93,7 @@ func (l *login) unary(ctx context.Context, method string, req, reply any, cc *gr
 }
 
 func (l *login) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (_ grpc.ClientStream, err error) {
-	if l.user != "" {
+	if l.needed {
 		if ctx, _, err = l.sign(ctx, cc, nil); err != nil {
 			return nil, err
 		}

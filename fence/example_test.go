@@ -23,7 +23,7 @@ func ExampleFence_Do() {
 		log.Fatal(err)
 	}
 	err = anylock.Do(ctx, locks, "stock/42", func(ctx context.Context) error {
-		lease, _ := anylock.FromContext(ctx, "stock/42")
+		lease, _ := anylock.Current(ctx)
 		return fences.Do(ctx, lease.Name(), lease.Token(), sellOne) // reads and writes in the transaction
 	})
 	if err != nil {

@@ -12,10 +12,11 @@ import (
 	"strings"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dsn"
 )
 
 func init() {
-	backend.Register("file", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
+	dsn.Register("file", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
 		dir := u.Path
 		if runtime.GOOS == "windows" {
 			dir = strings.TrimPrefix(dir, "/")
@@ -27,7 +28,7 @@ func init() {
 			return nil, errors.New("the URL is file:///absolute/folder or file://./relative/folder")
 		}
 		return New(filepath.FromSlash(dir)), nil
-	}})
+	}}, dsn.Dialect{})
 }
 
 // New returns a backend that keeps its files under dir, and makes that if need be.

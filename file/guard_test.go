@@ -5,8 +5,6 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
-
-	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestRenewalsGoBeforeAcquires(t *testing.T) {
@@ -15,7 +13,7 @@ func TestRenewalsGoBeforeAcquires(t *testing.T) {
 		s := &connect(dir, "").stripes[0]
 		var order []purpose
 		var callers sync.WaitGroup
-		storetest.Must(t, s.locked(t.Context(), toEdit, func() error {
+		must(t, s.locked(t.Context(), toEdit, func() error {
 			for _, p := range []purpose{toAcquire, toRenew, toAcquire, toRenew} {
 				callers.Go(func() {
 					s.locked(t.Context(), p, func() error {
@@ -32,4 +30,11 @@ func TestRenewalsGoBeforeAcquires(t *testing.T) {
 			t.Errorf("the order was %v, want %v", order, want)
 		}
 	})
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

@@ -11,11 +11,12 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/queue"
 )
 
 func init() {
-	backend.Register("mem", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
+	dsn.Register("mem", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
 		switch {
 		case len(u.Hosts) > 1 || u.Path != "":
 			return nil, errors.New("the URL is mem:// or mem://name")
@@ -23,7 +24,7 @@ func init() {
 			return New(), nil
 		}
 		return Named(u.Hosts[0]), nil
-	}})
+	}}, dsn.Dialect{})
 }
 
 // A Store is a backend.Backend that a test can also make fail. Clients that are

@@ -24,6 +24,8 @@ var (
 	denied = []uint16{1044, 1045, 1130, 1142, 1143, 1227, 1251, 1698, 1820, 1862, 3118, 3159, 3955, 4150, 4151}
 	// invalid is a missing database, tables of another shape, or a counter that is full.
 	invalid = []uint16{1046, 1049, 1054, 1064, 1690}
+	// badSetting is a variable, or a value or character set for one, that the server does not take.
+	badSetting = []uint16{1115, 1193, 1229, 1231, 1232, 1238, 1253, 1273, 1298}
 )
 
 var errReadOnly = errors.New("the server is read-only, as a replica or a demoted primary is, and locks need the primary")

@@ -2,19 +2,14 @@
 //
 //	mysql://user:password@host:3306/database
 //
-// The tables are made at first use. For an account that may not do that, apply
-// [Schema] beforehand.
+// It also takes a DSN of go-sql-driver/mysql, and its parameters. The tables are made at
+// first use. For an account that may not do that, apply [Schema] beforehand.
 package mysql
 
 import (
 	"database/sql"
 	_ "embed" // for the schema
 	"errors"
-	"maps"
-	"strings"
-	"time"
-
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -24,10 +19,6 @@ var schema string
 
 // Schema returns the statements that make anylock's tables.
 func Schema() string { return schema }
-
-func init() {
-	backend.Register("mysql", backend.Driver{Port: 3306, Open: open})
-}
 
 // New returns a backend over a pool of go-sql-driver/mysql connections. They must
 // all go to the primary, have a default database, and commit each statement by
@@ -40,31 +31,4 @@ func New(db *sql.DB) backend.Backend {
 		}
 		return connect(db, false, s), nil
 	})
-}
-
-func open(u backend.URL) (backend.Backend, error) {
-	database := strings.TrimPrefix(u.Path, "/")
-	switch {
-	case len(u.Hosts) != 1:
-		return nil, errors.New("the URL must have one host, the primary, as in mysql://user@localhost/database")
-	case database == "":
-		return nil, errors.New("the URL must name a database, as in mysql://user@localhost/database")
-	}
-	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
-		config := mysql.NewConfig()
-		config.Net, config.Addr, config.DBName = "tcp", u.Hosts[0], database
-		config.User, config.Passwd, config.TLS = u.User, u.Password, u.TLS.Clone()
-		config.Logger, config.Timeout = &mysql.NopLogger{}, s.Timeout
-		config.MultiStatements = true // for an acquire in one round trip
-		config.Params = map[string]string{"autocommit": "1"}
-		maps.Copy(config.Params, shortWaits)
-		connector, err := mysql.NewConnector(config)
-		if err != nil {
-			return nil, err
-		}
-		db := sql.OpenDB(connector)
-		db.SetMaxOpenConns(maxRequests)
-		db.SetConnMaxIdleTime(time.Minute)
-		return connect(db, true, s), nil
-	}), nil
 }

@@ -14,14 +14,18 @@ import (
 const (
 	protocolViolation     = "08P01"
 	numberOutOfRange      = "22003"
+	invalidSetting        = "22023"
 	invalidAuthorization  = "28" // a class of codes
 	invalidDatabase       = "3D000"
 	invalidSchema         = "3F000"
 	deadlockDetected      = "40P01"
 	insufficientPrivilege = "42501"
+	syntaxError           = "42601"
 	undefinedColumn       = "42703"
+	undefinedSetting      = "42704"
 	undefinedTable        = "42P01"
 	tooManyConnections    = "53300"
+	fixedSetting          = "55P02"
 )
 
 var (
@@ -43,13 +47,19 @@ func poolerSaid(err error, reasons ...string) bool {
 		slices.ContainsFunc(reasons, func(reason string) bool { return strings.Contains(e.Message, reason) })
 }
 
+// refusesSetting says whether the server has turned a connection down for a parameter of its URL.
+func refusesSetting(err error) bool {
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	return connecting && slices.Contains([]string{invalidSetting, undefinedSetting, fixedSetting, syntaxError}, code(err))
+}
+
 func (*conn) Classify(err error) error {
 	switch c := code(err); {
 	case strings.HasPrefix(c, invalidAuthorization), c == insufficientPrivilege,
 		poolerSaid(err, "authentication failed", "no such user", "login rejected", "SSL required"):
 		return backend.ErrDenied
 	case c == invalidDatabase, c == invalidSchema, c == undefinedColumn, c == numberOutOfRange,
-		poolerSaid(err, "no such database"):
+		poolerSaid(err, "no such database", "unsupported startup parameter"), refusesSetting(err):
 		return backend.ErrInvalid
 	}
 	return backend.ErrUnavailable

@@ -69,11 +69,12 @@ func newPools(config *pgxpool.Config, users *pgxpool.Pool, timeout time.Duration
 	// pgx spends up to 15 s saying goodbye to a server that is silent.
 	sockets := dial.New(config.ConnConfig.DialFunc)
 	config.ConnConfig.DialFunc = sockets.Dial
-	usersHook := config.BeforeConnect
+	usersHook, hosts := config.BeforeConnect, &hostPicker{timeout: timeout}
 	config.BeforeConnect = func(ctx context.Context, c *pgx.ConnConfig) (err error) {
 		if usersHook != nil {
 			err = usersHook(ctx, c)
 		}
+		hosts.arrange(&c.Config)
 		refuseCancelRequests(&c.Config)
 		return err
 	}

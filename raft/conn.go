@@ -3,7 +3,6 @@ package raft
 import (
 	"context"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -16,9 +15,8 @@ const longestAwait = 4 * time.Second
 
 type conn struct {
 	*router
-	prefix  string
-	owned   *Node
-	opening atomic.Bool
+	prefix string
+	owned  *Node
 }
 
 func connect(r *router, s backend.Settings) *conn {
@@ -29,10 +27,6 @@ func (*conn) Info() backend.Info   { return backend.Info{Name: "raft", OrdersCla
 func (*conn) Classify(error) error { return backend.ErrUnavailable }
 
 func (c *conn) Ping(ctx context.Context) error {
-	// Open must not wait for the other nodes, since a program may start them only after it returns.
-	if c.opening.Swap(false) {
-		return nil
-	}
 	if c.local != nil {
 		return c.ready(ctx)
 	}

@@ -7,8 +7,6 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
-
-	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
 func TestATermIsSavedBeforeAnyVoteOrEntry(t *testing.T) {
@@ -17,10 +15,10 @@ func TestATermIsSavedBeforeAnyVoteOrEntry(t *testing.T) {
 	reopen := func(readOnly bool) {
 		var err error
 		if d.BoltStore != nil {
-			storetest.Must(t, d.Close())
+			must(t, d.Close())
 		}
 		d.BoltStore, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{ReadOnly: readOnly}})
-		storetest.Must(t, err)
+		must(t, err)
 	}
 	reopen(false)
 	defer func() { d.Close() }()
@@ -32,14 +30,21 @@ func TestATermIsSavedBeforeAnyVoteOrEntry(t *testing.T) {
 	} {
 		term := uint64(i + 1)
 		reopen(true)
-		storetest.Must(t, d.SetUint64([]byte(termKey), term))
+		must(t, d.SetUint64([]byte(termKey), term))
 		if write() == nil || d.failure() == nil {
 			t.Errorf("write %d did not fail on a read-only file", i)
 		}
 		reopen(false)
-		storetest.Must(t, write())
+		must(t, write())
 		if saved, err := d.GetUint64([]byte(termKey)); saved != term || d.failure() != nil {
 			t.Errorf("after write %d the saved term is %d (%v), want %d", i, saved, err, term)
 		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }

@@ -2,15 +2,10 @@ package raft
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/hex"
-	"errors"
 	"io"
-	"io/fs"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"reflect"
 	"strconv"
 	"strings"
@@ -18,35 +13,16 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-
-	"github.com/anylock/anylock/internal/testing/storetest"
 )
-
-// testdata/layout-1 is a node's folder, with each file compressed. Its snapshot has the
-// holder and the result, and its log has the waiter after that. It is never changed.
-func TestReadsAFolderOfLayout1(t *testing.T) {
-	dir, fixture := t.TempDir(), os.DirFS("testdata/layout-1")
-	storetest.Must(t, fs.WalkDir(fixture, ".", func(path string, e fs.DirEntry, err error) error {
-		if err != nil || e.IsDir() {
-			return errors.Join(err, os.MkdirAll(filepath.Join(dir, path), 0o700))
-		}
-		packed, _ := fs.ReadFile(fixture, path)
-		r, err := gzip.NewReader(bytes.NewReader(packed))
-		storetest.Must(t, err)
-		content, _ := io.ReadAll(r)
-		return os.WriteFile(filepath.Join(dir, strings.TrimSuffix(path, ".gz")), content, 0o600)
-	}))
-	storetest.ReadFixture(t, storetest.Open(t, "raft://node.invalid:7000?listen=127.0.0.1:0&timeout=20&dir="+dir))
-}
 
 func TestWritesLayout1(t *testing.T) {
 	cmd := command{Op: opAcquire, Time: 3, Term: 4, Items: []item{{Key: "k", ID: "i", Seq: 5, Keep: 6, NoWait: true, Data: []byte("anylock 2 1 7 8 0 ")}}}
 	s := newState()
 	s.Apply(&raft.Log{Data: cmd.encode()})
 	saved, err := s.Snapshot()
-	storetest.Must(t, err)
+	must(t, err)
 	var written bytes.Buffer
-	storetest.Must(t, saved.(*snapshot).write(&written))
+	must(t, saved.(*snapshot).write(&written))
 	record := "24" + hex.EncodeToString(cmd.Items[0].Data)
 	if got := hex.EncodeToString(cmd.encode()); got != "0204060802"+"026b"+"0269"+"0a0c02"+record {
 		t.Errorf("the log entry is %s", got)
@@ -89,17 +65,17 @@ func TestASnapshotHasNothingThatCameAfterIt(t *testing.T) {
 	change(10 * names)
 	want := contents(s)
 	saved, err := s.Snapshot()
-	storetest.Must(t, err)
+	must(t, err)
 	change(names / 10)
 	writes := 0
 	w := &busyWriter{meanwhile: func() {
 		writes++
 		change(names / 4)
 	}}
-	storetest.Must(t, saved.(*snapshot).write(w))
+	must(t, saved.(*snapshot).write(w))
 
 	restored := newState()
-	storetest.Must(t, restored.Restore(io.NopCloser(w)))
+	must(t, restored.Restore(io.NopCloser(w)))
 	if writes < 3 || !bytes.Equal(contents(restored), want) {
 		t.Errorf("after %d writes the snapshot differs from the state when it was taken", writes)
 	}
@@ -115,12 +91,12 @@ func TestAnEntryFromALaterReleaseStopsTheNodeServing(t *testing.T) {
 
 func TestSnapshotsKeepTheLogBounded(t *testing.T) {
 	n, err := Start(Config{Address: "node.invalid:7000", Listen: "127.0.0.1:0", Dir: t.TempDir()})
-	storetest.Must(t, err)
+	must(t, err)
 	defer n.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	for first := uint64(0); first <= 1; first, _ = n.store.FirstIndex() {
-		storetest.Must(t, ctx.Err())
+		must(t, ctx.Err())
 		var last raft.Future
 		for range 256 {
 			last = n.raft.Apply((&command{Op: opTick}).encode(), 0)

@@ -45,7 +45,7 @@ func administer(ctx context.Context, url string, cmd command) (*reply, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
-	r := newRouter(nil, target.URL.Hosts, newNetwork(target.URL.TLS, nil))
+	r := newRouter(nil, target.URL.Hosts, newNetwork(target.URL.TLSFor, nil))
 	defer r.sockets.Close()
 	answer, err := r.send(ctx, cmd)
 	if err != nil && !errors.Is(err, backend.ErrInvalid) {

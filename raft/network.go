@@ -74,10 +74,13 @@ type client struct {
 	socket net.Conn
 }
 
+// A tlsSource is backend.URL.TLSFor.
+type tlsSource = func(address string) *tls.Config
+
 // A network has the connections of a node or a client.
 type network struct {
 	sockets *dial.Group
-	tls     *tls.Config
+	tlsFor  tlsSource
 
 	dials singleflight.Group // by address
 
@@ -85,11 +88,11 @@ type network struct {
 	clients map[string]*client // by address
 }
 
-func newNetwork(t *tls.Config, dialer dial.Func) *network {
+func newNetwork(tlsFor tlsSource, dialer dial.Func) *network {
 	if dialer == nil {
 		dialer = new(net.Dialer).DialContext
 	}
-	return &network{sockets: dial.New(dialer), tls: t, clients: map[string]*client{}}
+	return &network{sockets: dial.New(dialer), tlsFor: tlsFor, clients: map[string]*client{}}
 }
 
 func (w *network) greet(ctx context.Context, address, greeting string) (net.Conn, error) {
@@ -100,10 +103,7 @@ func (w *network) greet(ctx context.Context, address, greeting string) (net.Conn
 		return nil, err
 	}
 	stop, conn := context.AfterFunc(ctx, func() { _ = raw.Close() }), raw
-	if config := w.tls.Clone(); config != nil {
-		if config.ServerName == "" {
-			config.ServerName, _, _ = net.SplitHostPort(address)
-		}
+	if config := w.tlsFor(address); config != nil {
 		conn = tls.Client(raw, config)
 	}
 	var line string

@@ -48,20 +48,20 @@ type Node struct {
 //
 // The Ping of its clients succeeds only while it is a member that has caught up with
 // the leader. In a rolling restart, wait for that before stopping the next node.
-func Start(config Config) (*Node, error) { return start(config, hclog.NewNullLogger()) }
+func Start(config Config) (*Node, error) { return start(config, backend.URL{TLS: config.TLS}.TLSFor) }
 
-func start(config Config, logger hclog.Logger) (*Node, error) {
+func start(config Config, tlsFor tlsSource) (*Node, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	p, err := listen(config)
+	p, err := listen(config, tlsFor)
 	if err != nil {
 		return nil, err
 	}
 	n := &Node{config: config, port: p, state: newState(), joined: make(chan struct{})}
 	n.close = sync.OnceValue(n.shutDown)
 	n.ticks = lane.New(p.ctx, lane.Config[*tickWaiter]{Size: waitersPerTick, MinWindow: 1, MaxWindow: 1, Timeout: ioTimeout, Send: n.sendTick})
-	if err := n.open(logger); err != nil {
+	if err := n.open(newLogger()); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
 	p.running.Go(n.findCluster)
@@ -142,7 +142,7 @@ func (n *Node) Connect(s backend.Settings) (backend.Conn, error) { return connec
 
 func (n *Node) router() *router {
 	others := slices.DeleteFunc(slices.Clone(n.config.Peers), func(peer string) bool { return peer == n.config.Address })
-	return newRouter(n, others, newNetwork(n.config.TLS, n.config.Dial))
+	return newRouter(n, others, newNetwork(n.port.tlsFor, n.config.Dial))
 }
 
 // Close stops the node, which stays a member. Close its clients first.

@@ -32,7 +32,15 @@ import (
 const defaultPort = 7000
 
 func init() {
-	backend.Register("raft", backend.Driver{Port: defaultPort, Params: []string{"peers", "dir", "listen", "insecure"}, Open: open})
+	dsn.Register("raft", backend.Driver{Port: defaultPort, Params: []string{"peers", "dir", "listen", "insecure"}, Open: open}, dsn.Dialect{
+		Adapt: func(u *backend.URL) error {
+			// Open must not wait for the other nodes, since a program may start them only after it returns.
+			if u.Params["dir"] != "" {
+				dsn.SetDefault(u.Params, "connect", "lazy")
+			}
+			return nil
+		},
+	})
 }
 
 // Config describes a node.
@@ -84,7 +92,7 @@ func open(u backend.URL) (backend.Backend, error) {
 		return nil, errors.New("the URL takes no user or password; use mutual TLS")
 	case len(u.Params) == 0:
 		return backend.Func(func(s backend.Settings) (backend.Conn, error) {
-			return connect(newRouter(nil, u.Hosts, newNetwork(u.TLS, nil)), s), nil
+			return connect(newRouter(nil, u.Hosts, newNetwork(u.TLSFor, nil)), s), nil
 		}), nil
 	case len(u.Hosts) > 1:
 		return nil, errors.New("a node's URL has only its own address; the others go in peers")
@@ -105,13 +113,12 @@ func open(u backend.URL) (backend.Backend, error) {
 		}
 	}
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
-		node, err := Start(config)
+		node, err := start(config, u.TLSFor)
 		if err != nil {
 			return nil, err
 		}
 		c := connect(node.router(), s)
 		c.owned = node
-		c.opening.Store(true)
 		return c, nil
 	}), nil
 }

@@ -43,7 +43,7 @@ type port struct {
 	running  sync.WaitGroup
 }
 
-func listen(config Config) (*port, error) {
+func listen(config Config, tlsFor tlsSource) (*port, error) {
 	listener, err := net.Listen("tcp", config.Listen)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func listen(config Config) (*port, error) {
 	if bound, ok := listener.Addr().(*net.TCPAddr); config.TLS == nil && !config.Insecure && (!ok || !bound.IP.IsLoopback()) {
 		return nil, errors.Join(fmt.Errorf("anyone who can reach %s could take any lock; give tls_ca, tls_cert and tls_key, or insecure=true", config.Listen), listener.Close())
 	}
-	p := &port{network: newNetwork(config.TLS, config.Dial), listener: listener, calls: rpc.NewServer(), forRaft: make(chan net.Conn)}
+	p := &port{network: newNetwork(tlsFor, config.Dial), listener: listener, calls: rpc.NewServer(), forRaft: make(chan net.Conn)}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p, nil
 }
@@ -84,7 +84,7 @@ func (p *port) serve(n *Node) error {
 }
 
 func (p *port) admit(conn net.Conn) {
-	if config := p.tls.Clone(); config != nil {
+	if config := p.tlsFor(""); config != nil {
 		config.ClientCAs, config.ClientAuth = config.RootCAs, tls.RequireAndVerifyClientCert
 		if own := config.GetClientCertificate; own != nil && config.GetCertificate == nil {
 			config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return own(&tls.CertificateRequestInfo{}) }

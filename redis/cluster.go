@@ -109,6 +109,28 @@ func (c *conn) runOnPrimary(ctx context.Context, primary *redis.Client, calls []
 	return results
 }
 
+// pingCluster succeeds once any primary has answered, since the others' locks can be had without the rest.
+func (c *conn) pingCluster(ctx context.Context) error {
+	names := make([]string, 16)
+	for i := range names {
+		names[i] = "ping" + strconv.Itoa(i)
+	}
+	results := make(chan error, len(names)+1)
+	go func() {
+		defer close(results)
+		if err := c.Inspect(ctx, names, func(_ int, _ []backend.Entry, err error) { results <- err }); err != nil {
+			results <- err
+		}
+	}()
+	var err error
+	for err = range results {
+		if err == nil {
+			break
+		}
+	}
+	return err
+}
+
 // primaries returns those that the cluster has now, by address.
 func (c *conn) primaries(ctx context.Context) map[string]*redis.Client {
 	found, _ := redisq.Bound(ctx, c.server, func() (map[string]*redis.Client, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,6 +21,7 @@ type conn struct {
 	inbox    *inbox.Inbox
 	replicas int
 	owned    bool
+	vetted   atomic.Bool // a Ping has found the server safe
 }
 
 func connect(client redis.UniversalClient, owned bool, s backend.Settings, o options) (backend.Conn, error) {
@@ -51,12 +53,22 @@ func (*conn) Info() backend.Info       { return backend.Info{Name: "redis", Orde
 func (*conn) Classify(err error) error { return redisq.Classify(err) }
 
 func (c *conn) Ping(ctx context.Context) error {
-	_, err := c.one(ctx, "ping", 0, c.keys.Inspect([]string{"ping"}))
-	if c.cluster == nil && (redis.HasErrorPrefix(err, "MOVED") || redis.HasErrorPrefix(err, "CROSSSLOT")) {
-		return fmt.Errorf("%w: the server is part of a cluster; use redis+cluster://", backend.ErrInvalid)
+	if c.cluster != nil {
+		return c.pingCluster(ctx)
 	}
-	if err == nil && c.cluster == nil && c.server.Identify(ctx).WritableReplica {
-		return fmt.Errorf("%w: the server is a replica that takes writes, so its locks would not exclude the primary's", backend.ErrInvalid)
+	_, err := c.one(ctx, "ping", 0, c.keys.Inspect([]string{"ping"}))
+	switch {
+	case redis.HasErrorPrefix(err, "MOVED"), redis.HasErrorPrefix(err, "CROSSSLOT"):
+		return fmt.Errorf("%w: the server is part of a cluster; use redis+cluster://, or with TLS rediss+cluster://", backend.ErrInvalid)
+	case err != nil:
+		return err
+	}
+	identity, err := c.server.Identify(ctx)
+	if identity.WritableReplica {
+		err = fmt.Errorf("%w: the server is a replica that takes writes, so its locks would not exclude the primary's", backend.ErrInvalid)
+	}
+	if err == nil {
+		c.vetted.Store(true)
 	}
 	return err
 }
@@ -91,6 +103,11 @@ func (c *conn) one(ctx context.Context, name string, replicas int, call *redisq.
 }
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	if c.cluster == nil && !c.vetted.Load() { // The client may not have come from an Open that waits.
+		if err := c.Ping(ctx); err != nil {
+			return err
+		}
+	}
 	return c.stand(ctx, claims, c.keys.Acquire, report)
 }
 

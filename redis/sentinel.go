@@ -10,15 +10,16 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/internal/dial"
+	"github.com/anylock/anylock/internal/redisq"
 )
 
 var errPrimaryChanged = errors.New("the sentinels have named another primary")
 
 // newFailoverClient gives a sentinel a fifth of the timeout. go-redis waits for a silent one
 // three times before it follows another, and never does if the request has ended by then.
-func newFailoverClient(o *redis.FailoverOptions, timeout time.Duration) *redis.Client {
+func newFailoverClient(a redisq.Access, o *redis.FailoverOptions, timeout time.Duration) *redis.Client {
 	o.ReadTimeout = timeout / 5
-	o.Dialer = redis.NewDialer(&redis.Options{DialTimeout: timeout / 5, TLSConfig: o.TLSConfig})
+	o.Dialer = a.Dialer(timeout/5, false)
 	client := redis.NewFailoverClient(o)
 	client.AddHook(&follower{})
 	return client.WithTimeout(timeout)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,6 +26,7 @@ type conn struct {
 	pushes pushes
 	owned  bool
 	hangUp context.CancelFunc
+	vetted atomic.Bool // a Ping has found the servers independent
 
 	mu    sync.Mutex
 	floor int64 // the last number proposed
@@ -73,7 +75,7 @@ func (c *conn) Ping(ctx context.Context) error {
 		if err := n.Ping(ctx, c.keys); err != nil && !redis.HasErrorPrefix(err, "MOVED") {
 			return redisq.Identity{}, err
 		}
-		return n.Identify(ctx), nil
+		return n.Identify(ctx)
 	})
 	if err := r.await(ctx, func() bool { return false }); err != nil {
 		return err
@@ -88,6 +90,7 @@ func (c *conn) Ping(ctx context.Context) error {
 			}
 		}
 	}
+	c.vetted.Store(true)
 	return nil
 }
 

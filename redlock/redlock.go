@@ -22,7 +22,7 @@ import (
 const maxServers = 15
 
 func init() {
-	backend.Register("redlock", backend.Driver{Port: 6379, Separator: ":", Params: []string{"min_uptime"}, Open: open})
+	dsn.Register("redlock", backend.Driver{Port: 6379, Separator: ":", Params: []string{"min_uptime"}, Open: open}, redisq.Dialect(nil))
 }
 
 // An Option configures [New].
@@ -63,14 +63,14 @@ func New(clients []*redis.Client, opts ...Option) backend.Backend {
 
 func open(u backend.URL) (backend.Backend, error) {
 	minUptime, err := dsn.Duration(u.Params, "min_uptime", 0)
-	_, dbErr := redisq.Database(u)
-	if err := errors.Join(checkServers(u.Hosts), dbErr, err); err != nil {
+	access, accessErr := redisq.NewAccess(u, "min_uptime")
+	if err := errors.Join(checkServers(u.Hosts), accessErr, err); err != nil {
 		return nil, err
 	}
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 		clients := make([]*redis.Client, len(u.Hosts))
 		for i, host := range u.Hosts {
-			o := redisq.Options(u, s.Timeout).Simple()
+			o := access.Options(s.Timeout).Simple()
 			o.Addr = host
 			clients[i] = redis.NewClient(o)
 		}

@@ -12,6 +12,11 @@ import (
 )
 
 func (c *conn) Acquire(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Standing]) error {
+	if !c.vetted.Load() { // The client may not have come from an Open that waits.
+		if err := c.Ping(ctx); err != nil {
+			return err
+		}
+	}
 	return c.vote(ctx, claims, c.keys.Acquire, report)
 }
 

@@ -8,10 +8,14 @@
 //	anylock.losses            counter       leases that were lost
 //	anylock.fallbacks         counter       local leases
 //	anylock.renewal.failures  counter       requests that failed
+//	anylock.outages           counter       times that a client found the store down
+//	anylock.store.down        up-down       clients that find the store down now
+//	anylock.once              counter       calls of Once, by outcome
 //
-// All have the attribute backend, and all but the last have mode. The outcomes are
-// acquired, locked, canceled, unavailable, denied, invalid, deadlock, lost and closed.
-// Each acquire is also a span, anylock.acquire, which has the lock's name.
+// All have the attribute backend, and those about locks have mode. The outcomes of an acquire are
+// acquired, locked, canceled, unavailable, denied, invalid, deadlock, lost and closed. Those of
+// Once are ran, replayed, unrecorded, and failed if its function did. Each acquire is also a span,
+// anylock.acquire, which has the lock's name.
 package telemetry
 
 import (
@@ -55,9 +59,9 @@ type observer struct {
 	tracer  trace.Tracer
 	group   func(string) string
 
-	wait, hold                                   metric.Float64Histogram
-	waiting, held                                metric.Int64UpDownCounter
-	acquires, losses, fallbacks, renewalFailures metric.Int64Counter
+	wait, hold                                                  metric.Float64Histogram
+	waiting, held, down                                         metric.Int64UpDownCounter
+	acquires, losses, fallbacks, renewalFailures, outages, once metric.Int64Counter
 
 	mu     sync.Mutex
 	groups map[string]bool
@@ -73,7 +77,7 @@ func New(opts ...Option) (func(context.Context, anylock.Event), error) {
 	m, text := o.meters.Meter(scope), metric.WithDescription
 	seconds := metric.WithUnit("s")
 	buckets := metric.WithExplicitBucketBoundaries(.0005, .001, .005, .01, .05, .1, .5, 1, 5, 15, 60, 300, 3600)
-	var errs [8]error
+	var errs [11]error
 	o.wait, errs[0] = m.Float64Histogram("anylock.wait.duration", text("How long acquires took."), seconds, buckets)
 	o.hold, errs[1] = m.Float64Histogram("anylock.hold.duration", text("How long leases lasted."), seconds, buckets)
 	o.waiting, errs[2] = m.Int64UpDownCounter("anylock.waiting", text("Acquires in progress."))
@@ -82,6 +86,9 @@ func New(opts ...Option) (func(context.Context, anylock.Event), error) {
 	o.losses, errs[5] = m.Int64Counter("anylock.losses", text("Leases that were lost."))
 	o.fallbacks, errs[6] = m.Int64Counter("anylock.fallbacks", text("Local leases granted while the store was unavailable."))
 	o.renewalFailures, errs[7] = m.Int64Counter("anylock.renewal.failures", text("Renewal requests that failed."))
+	o.outages, errs[8] = m.Int64Counter("anylock.outages", text("Times that a client found the store down."))
+	o.down, errs[9] = m.Int64UpDownCounter("anylock.store.down", text("Clients that find the store down."))
+	o.once, errs[10] = m.Int64Counter("anylock.once", text("Calls of Once that ran their function or replayed its result."))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -90,7 +97,7 @@ func New(opts ...Option) (func(context.Context, anylock.Event), error) {
 
 func (o *observer) observe(ctx context.Context, e anylock.Event) {
 	attrs := append(make([]attribute.KeyValue, 0, 4), attribute.String("backend", e.Backend))
-	if e.Kind != anylock.EventRenewalFailed {
+	if e.Mode != "" {
 		attrs = append(attrs, attribute.String("mode", string(e.Mode)))
 		if o.group != nil {
 			attrs = append(attrs, attribute.String("group", o.groupOf(e.Name)))
@@ -123,7 +130,24 @@ func (o *observer) observe(ctx context.Context, e anylock.Event) {
 		o.fallbacks.Add(ctx, 1, with)
 	case anylock.EventRenewalFailed:
 		o.renewalFailures.Add(ctx, 1, with)
+	case anylock.EventStoreDown:
+		o.outages.Add(ctx, 1, with)
+		o.down.Add(ctx, 1, with)
+	case anylock.EventStoreUp, anylock.EventClosedWhileDown:
+		o.down.Add(ctx, -1, with)
+	case anylock.EventOnceRan, anylock.EventOnceReplayed, anylock.EventOnceUnrecorded:
+		o.countOnce(ctx, e, attrs)
 	}
+}
+
+func (o *observer) countOnce(ctx context.Context, e anylock.Event, attrs []attribute.KeyValue) {
+	result := strings.TrimPrefix(string(e.Kind), "once_")
+	if e.Kind == anylock.EventOnceRan && e.Err != nil {
+		result = "failed"
+	}
+	// It starts at 0 for the same reason as the losses.
+	o.once.Add(ctx, 0, metric.WithAttributes(append(attrs, attribute.String("outcome", "unrecorded"))...))
+	o.once.Add(ctx, 1, metric.WithAttributes(append(attrs, attribute.String("outcome", result))...))
 }
 
 func (o *observer) groupOf(name string) string {

@@ -1,8 +1,11 @@
 package telemetry_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"maps"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,6 +82,7 @@ func TestEachEventIsCounted(t *testing.T) {
 		if want := map[string]float64{
 			"anylock.acquires acquired": 2, "anylock.acquires locked": 1, "anylock.wait.duration acquired": fellBack, "anylock.wait.duration locked": 2,
 			"anylock.hold.duration": 3, "anylock.held": 1, "anylock.waiting": 1, "anylock.losses": 1, "anylock.fallbacks": 1,
+			"anylock.outages": 1, "anylock.store.down": 1,
 		}; !maps.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
@@ -86,6 +90,37 @@ func TestEachEventIsCounted(t *testing.T) {
 			t.Errorf("the span %s lasted %v under %v", s.Name(), s.EndTime().Sub(s.StartTime()), s.Parent())
 		}
 	})
+}
+
+func TestAnOutageEndsWhenTheStoreIsBackOrTheClientCloses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memory.New()
+		c, collect := open(t, store)
+		for i, end := range []func(){func() { store.SetDown(false) }, func() { c.Close() }} {
+			store.SetDown(true)
+			c.TryLockTimeout(t.Context(), "x", 5*time.Second)
+			during := collect("")
+			end()
+			time.Sleep(2 * time.Second)
+			if after := collect(""); during["anylock.store.down"] != 1 || after["anylock.store.down"] != 0 || after["anylock.outages"] != float64(i+1) {
+				t.Errorf("outage %d gave %v, and then %v", i+1, during, after)
+			}
+		}
+	})
+}
+
+func TestOnceIsCountedByOutcome(t *testing.T) {
+	c, collect := open(t, memory.New())
+	for _, key := range []string{"a", "a", "a", "large", "failing"} {
+		c.Once(t.Context(), key, time.Hour, func(context.Context) ([]byte, error) {
+			return map[string][]byte{"large": make([]byte, 1<<20)}[key], map[string]error{"failing": io.EOF}[key]
+		})
+	}
+	got := collect("outcome")
+	maps.DeleteFunc(got, func(name string, _ float64) bool { return !strings.HasPrefix(name, "anylock.once") })
+	if want := map[string]float64{"anylock.once ran": 1, "anylock.once replayed": 2, "anylock.once unrecorded": 1, "anylock.once failed": 1}; !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }
 
 func TestNamesCannotFloodTheMetrics(t *testing.T) {

@@ -13,11 +13,12 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/pace"
+	"github.com/anylock/anylock/internal/secret"
 )
 
 // A link is a zk.Conn, with the dialer and the list of hosts that it is given.
 type link struct {
-	config           Config
+	ensemble         *ensemble
 	handshakeTimeout time.Duration // for a server to accept a session
 	callTimeout      time.Duration
 	client           *zk.Conn
@@ -29,7 +30,7 @@ type link struct {
 	unfiredWatches   atomic.Int32
 
 	loggingIn sync.Mutex
-	loggedIn  atomic.Bool
+	loggedIn  sync.Map // has each secret.Login that the client has been given
 
 	// Only the client's own goroutine uses these.
 	servers  []string
@@ -44,12 +45,12 @@ type link struct {
 	refuser string        // the server that is up but gives no session, if any
 }
 
-func newLink(config Config, s backend.Settings) (*link, error) {
-	l := &link{config: config, handshakeTimeout: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
+func newLink(e *ensemble, s backend.Settings) (*link, error) {
+	l := &link{ensemble: e, handshakeTimeout: min(s.Timeout*2/3, max(s.TTL/2, time.Second)), callTimeout: s.Timeout,
 		ready: make(chan struct{}), downAt: time.Now()}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	var err error
-	l.client, _, err = zk.Connect(config.Servers, s.TTL, zk.WithHostProvider(l), zk.WithDialer(l.dial),
+	l.client, _, err = zk.Connect(e.Hosts, s.TTL, zk.WithHostProvider(l), zk.WithDialer(l.dial),
 		zk.WithEventCallback(l.observe), zk.WithLogger(silent{}), zk.WithLogInfo(false))
 	if err != nil {
 		l.cancel()
@@ -85,7 +86,7 @@ func (l *link) Next() (server string, pause bool) {
 func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(l.ctx, l.handshakeTimeout)
 	defer cancel()
-	raw, err := l.config.Dial(ctx, network, address)
+	raw, err := l.ensemble.dial(ctx, network, address)
 	if err != nil {
 		return nil, l.fail(address, err)
 	}
@@ -93,10 +94,7 @@ func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) 
 	l.socket = raw
 	l.mu.Unlock()
 	conn := raw
-	if config := l.config.TLS; config != nil {
-		if config = config.Clone(); config.ServerName == "" {
-			config.ServerName, _, _ = net.SplitHostPort(address)
-		}
+	if config := l.ensemble.TLSFor(address); config != nil {
 		secure := tls.Client(raw, config)
 		conn, err = secure, secure.HandshakeContext(ctx)
 	}
@@ -190,18 +188,21 @@ func (l *link) outlivedSession() bool {
 	return timeout > 0 && !l.downAt.IsZero() && time.Since(l.downAt) > 3*timeout
 }
 
-// logIn gives the client its credentials, which it then sends on each connection.
-func (l *link) logIn() error {
-	if l.config.User == "" || l.loggedIn.Load() {
+// logIn gives the client credentials, which it then sends on each connection. A session
+// keeps its earlier ones too, and with them its rights to the claims that it has made.
+func (l *link) logIn(login secret.Login) error {
+	if _, done := l.loggedIn.Load(login); done || login.User == "" {
 		return nil
 	}
 	l.loggingIn.Lock()
 	defer l.loggingIn.Unlock()
-	if l.loggedIn.Load() {
+	if _, done := l.loggedIn.Load(login); done {
 		return nil
 	}
-	err := l.client.AddAuth("digest", []byte(l.config.User+":"+l.config.Password))
-	l.loggedIn.Store(err == nil)
+	err := l.client.AddAuth("digest", []byte(login.User+":"+login.Password))
+	if err == nil {
+		l.loggedIn.Store(login, true)
+	}
 	return err
 }
 

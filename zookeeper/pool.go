@@ -68,7 +68,7 @@ func (p *pool) place(id string, pathLength int) *session {
 		if at = len(p.members); at == maxSessions || bytes > maxSessionBytes {
 			return nil
 		}
-		p.members = append(p.members, &member{session: newSession(p.first.config, p.first.settings, p.first.root)})
+		p.members = append(p.members, &member{session: newSession(p.first.ensemble, p.first.settings, p.first.root)})
 	}
 	m := p.members[at]
 	m.bytes += bytes

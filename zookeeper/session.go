@@ -3,6 +3,7 @@ package zookeeper
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dial"
+	"github.com/anylock/anylock/internal/secret"
 )
 
 // These bound the goroutines that wait for the server. Acquires and checks can make thousands of
@@ -21,7 +23,7 @@ const maxOrdinary, maxUrgent = 512, 128
 // A session is one ZooKeeper session. It lets requests end with a context, which go-zookeeper's
 // do not.
 type session struct {
-	config           Config
+	ensemble         *ensemble
 	settings         backend.Settings
 	root             string // "" or the namespace's path
 	ordinary, urgent *semaphore.Weighted
@@ -36,8 +38,8 @@ type session struct {
 	closed bool
 }
 
-func newSession(config Config, settings backend.Settings, root string) *session {
-	s := &session{config: config, settings: settings, root: root,
+func newSession(e *ensemble, settings backend.Settings, root string) *session {
+	s := &session{ensemble: e, settings: settings, root: root,
 		ordinary: semaphore.NewWeighted(maxOrdinary), urgent: semaphore.NewWeighted(maxUrgent)}
 	s.heartbeat.Do, s.nudger.Do, s.watches.byPath = s.beat, s.nudge, map[string]context.Context{}
 	return s
@@ -59,7 +61,7 @@ func (s *session) current() (*link, error) {
 	}
 	var err error
 	if s.link == nil {
-		s.link, err = newLink(s.config, s.settings)
+		s.link, err = newLink(s.ensemble, s.settings)
 	}
 	return s.link, err
 }
@@ -98,9 +100,12 @@ func callIn[T any](ctx context.Context, s *session, room *semaphore.Weighted, do
 	go func() {
 		defer room.Release(1)
 		defer close(done)
-		if err = l.logIn(); err == nil {
-			value, err = do(l)
-		}
+		err = s.ensemble.logins.Do(ctx, func(login secret.Login) (err error) {
+			if err = l.logIn(login); err == nil {
+				value, err = do(l)
+			}
+			return err
+		}, func(err error) bool { return errors.Is(err, zk.ErrNoAuth) })
 	}()
 	select {
 	case <-done:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/anylock/anylock/internal/background"
 	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/secret"
 )
 
 // idleTime is how long a lock's znode is kept after its use, in case of another.
@@ -28,6 +29,7 @@ type tree struct {
 
 	mu      sync.Mutex
 	acl     []zk.ACL         // nil until the root is known to exist
+	aclFor  secret.Login     // the credentials with which acl was read
 	used    map[string]usage // by path: the locks' znodes that most likely exist
 	sweeper background.Task
 }
@@ -55,17 +57,21 @@ func (t *tree) nameOf(child string) (string, bool) {
 // rights returns the ACL for new znodes, which is the root's. A root that is missing
 // is made private to the client's credentials, if it has any.
 func (t *tree) rights(ctx context.Context) ([]zk.ACL, error) {
+	login, err := t.ensemble.logins.Get(ctx)
+	if err != nil {
+		return nil, err
+	}
 	t.mu.Lock()
-	acl := t.acl
+	acl, current := t.acl, t.aclFor == login
 	t.mu.Unlock()
-	if acl != nil {
+	if acl != nil && current {
 		return acl, nil
 	}
 	own := zk.WorldACL(zk.PermAll)
-	if t.config.User != "" {
+	if login.User != "" {
 		own = zk.AuthACL(zk.PermAll)
 	}
-	acl, err := call(ctx, t.session, func(l *link) ([]zk.ACL, error) {
+	acl, err = call(ctx, t.session, func(l *link) ([]zk.ACL, error) {
 		acl, _, err := l.client.GetACL(t.top())
 		return acl, err
 	})
@@ -82,13 +88,13 @@ func (t *tree) rights(ctx context.Context) ([]zk.ACL, error) {
 	if visible := slices.DeleteFunc(slices.Clone(acl), hidden); len(visible) < len(acl) {
 		t.hidesOthers.Store(len(acl)-len(visible) > 1)
 		acl = slices.DeleteFunc(visible, func(a zk.ACL) bool { return a.Perms&zk.PermCreate == 0 })
-		if t.config.User != "" {
+		if login.User != "" {
 			acl = append(acl, own...)
 		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.acl = acl
+	t.acl, t.aclFor = acl, login
 	return acl, nil
 }
 

@@ -15,16 +15,30 @@ import (
 	"net"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dial"
+	"github.com/anylock/anylock/internal/dsn"
+	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/secret"
 )
 
 func init() {
-	for _, scheme := range []string{"zookeeper", "zk"} {
-		backend.Register(scheme, backend.Driver{Port: 2181, Open: func(u backend.URL) (backend.Backend, error) {
-			return New(Config{Servers: u.Hosts, Chroot: u.Path, User: u.User, Password: u.Password, TLS: u.TLS}), nil
-		}})
+	driver := backend.Driver{Port: 2181, Open: func(u backend.URL) (backend.Backend, error) { return newBackend(u, nil), nil }}
+	dialect := dsn.Dialect{
+		Alphabet: new(layout.Plain),
+		Refused:  map[string]string{"canBeReadOnly=true": dsn.ReadsReplicas},
+		Ignored:  "canBeReadOnly",
+		Adapt: func(u *backend.URL) error {
+			if others := dsn.Take(u.Params, "backup"); others != "" { // Dubbo's way to list hosts
+				u.Hosts = append(u.Hosts, strings.Split(others, ",")...)
+			}
+			return nil
+		},
 	}
+	dsn.Register("zookeeper", driver, dialect)
+	dsn.Register("zk", driver, dialect)
 }
 
 // Config says how to reach an ensemble.
@@ -44,18 +58,29 @@ type Config struct {
 // New returns a backend that makes its own connections, since a *zk.Conn does not
 // tell the session timeout that the server applies.
 func New(config Config) backend.Backend {
-	config.Servers = slices.Clone(config.Servers)
-	if config.Dial == nil {
-		config.Dial = new(net.Dialer).DialContext
+	u := backend.URL{Hosts: slices.Clone(config.Servers), Path: config.Chroot, User: config.User, Password: config.Password, TLS: config.TLS}
+	return newBackend(u, config.Dial)
+}
+
+// An ensemble is the way to the servers, which all of a client's sessions share.
+type ensemble struct {
+	backend.URL
+	dial   dial.Func
+	logins secret.Cache
+}
+
+func newBackend(u backend.URL, dialer dial.Func) backend.Backend {
+	if dialer == nil {
+		dialer = new(net.Dialer).DialContext
 	}
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
-		if len(config.Servers) == 0 {
+		if len(u.Hosts) == 0 {
 			return nil, errors.New("there is no host; try zookeeper://localhost")
 		}
-		root := path.Join("/", config.Chroot, s.Namespace)
+		root := path.Join("/", u.Path, s.Namespace)
 		if root == "/" {
 			root = ""
 		}
-		return connect(newSession(config, s, root)), nil
+		return connect(newSession(&ensemble{u, dialer, secret.Cache{Source: u.Login, Timeout: s.Timeout}}, s, root)), nil
 	})
 }

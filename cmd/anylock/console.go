@@ -15,7 +15,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/console"
-	"github.com/anylock/anylock/internal/dsn"
+	"github.com/anylock/anylock/internal/secret"
 )
 
 const minToken = 16
@@ -68,7 +68,7 @@ browser asks for as the password. It speaks plain HTTP, so put TLS in front of i
 
 func readToken(file string) (token string, err error) {
 	if token = os.Getenv("ANYLOCK_CONSOLE_TOKEN"); file != "" {
-		if token, err = dsn.ReadSecret(file); err != nil {
+		if token, err = secret.ReadText(file); err != nil {
 			return "", err
 		}
 	}

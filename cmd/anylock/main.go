@@ -95,8 +95,13 @@ func exitOf(err error) exit {
 	return e
 }
 
-// A URL in the wrong place comes back in an error about the arguments.
-var strayURL = regexp.MustCompile(`://\S*(:\S*@|token=|password=)\S*`)
+// A URL in the wrong place comes back in an error about the arguments. Each line is a form that may have a secret.
+var strayURL = regexp.MustCompile(`(?i)` + strings.Join([]string{
+	`(://)\S*(?::\S*@|token=|pass\w*=|pwd=)\S*`,
+	`((?:redis|valkey|redlock|sentinel|unix)[\w+-]*://)\S*@\S*`, // a password without a user
+	`(:)[^\s/].*@(?:tcp[46]?\(|unix\(|/)\S*`,                    // MySQL's DSN
+	`(password\s*=).*`,                                          // libpq's keywords
+}, "|"))
 
 func warn(format string, args ...any) {
 	message := strings.Map(func(r rune) rune {
@@ -104,7 +109,7 @@ func warn(format string, args ...any) {
 			return unicode.ReplacementChar
 		}
 		return r
-	}, strayURL.ReplaceAllString(fmt.Sprintf(format, args...), "://…"))
+	}, strayURL.ReplaceAllString(fmt.Sprintf(format, args...), "$1$2$3$4…"))
 	fmt.Fprintln(os.Stderr, "anylock: "+strings.TrimPrefix(message, "anylock: "))
 }
 

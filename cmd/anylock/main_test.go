@@ -94,6 +94,7 @@ func TestExitCodes(t *testing.T) {
 		"run x true": 64, "run x --": 64, "run --ttl 1ms x -- true": 64, "run -w soon x -- true": 64, "run --permits 0 x -- true": 64,
 		"run --url= x -- true": 64, "inspect": 64, "unlock x": 64, "nonsense": 64, "help nonsense": 64, "help": 0, "help raft remove": 0, "run x -- " + script + " 7": 7,
 		"raft remvoe x": 64, "--version": 0, "run -x x -- true": 0, "inspect x " + down: 64, down: 64,
+		"inspect x valkey://hunter2@h": 64, "inspect x u:hunter2@tcp(h)/db": 64, "list --json=password=hunter2": 64, "inspect x redis://h?pass=hunter2": 64,
 		"unlock x --claim gone": 1, "console --listen :0": 64, "version": 0, "completion bash": 0, "schema postgres": 0,
 	} {
 		p := start(t, strings.Fields(line)...)

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/pace"
 )
 
@@ -45,8 +45,7 @@ func (s *store) url() (string, error) {
 
 // noteMisplacedURL warns of a name that looks like a store, though it may be meant.
 func noteMisplacedURL(name string) {
-	scheme, _, found := strings.Cut(name, "://")
-	if _, known := backend.Lookup(scheme); found && known {
+	if dsn.NamesStore(name) {
 		warn("the argument is taken as a lock's name; a store goes in --url")
 	}
 }

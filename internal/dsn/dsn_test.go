@@ -16,7 +16,7 @@ func init() { backend.Register("db", backend.Driver{Port: 99, Params: []string{"
 
 func TestURLsAsPeopleWriteThem(t *testing.T) {
 	secret := filepath.Join(t.TempDir(), "secret")
-	os.WriteFile(secret, []byte("p w\r\n"), 0o600)
+	os.WriteFile(secret, []byte("\ufeffp w\r\n\n"), 0o600)
 	for raw, want := range map[string]backend.URL{
 		" \"DB://host/\"\r\n":             {Hosts: []string{"host:99"}},
 		"'db://a:1, b,[::1],[::1]:2/x/'":  {Hosts: []string{"a:1", "b:99", "[::1]:99", "[::1]:2"}, Path: "/x"},
@@ -28,7 +28,8 @@ func TestURLsAsPeopleWriteThem(t *testing.T) {
 		if want.Scheme = "db"; want.Params == nil {
 			want.Params = map[string]string{}
 		}
-		if got, err := Parse(raw, &Options{}); err != nil || !reflect.DeepEqual(got.URL, want) {
+		got, err := Parse(raw, &Options{})
+		if got.URL.Credentials = nil; err != nil || !reflect.DeepEqual(got.URL, want) {
 			t.Errorf("Parse(%q) gave %+v, %v", raw, got.URL, err)
 		}
 	}
@@ -36,8 +37,8 @@ func TestURLsAsPeopleWriteThem(t *testing.T) {
 
 func TestCommonParameters(t *testing.T) {
 	got := Options{Settings: backend.Settings{Namespace: "default"}}
-	_, err := Parse("db://h?namespace=&ttl=1.5&timeout=200ms&owner=a%20b", &got)
-	if want := (Options{backend.Settings{TTL: 1500 * time.Millisecond, Timeout: 200 * time.Millisecond}, "a b"}); err != nil || got != want {
+	_, err := Parse("db://h?namespace=&ttl=1.5&timeout=200ms&owner=a%20b&connect=lazy", &got)
+	if want := (Options{backend.Settings{TTL: 1500 * time.Millisecond, Timeout: 200 * time.Millisecond}, "a b", true, false}); err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -1,4 +1,4 @@
-// Package dsn reads anylock URLs as people write them.
+// Package dsn reads anylock URLs as people write them, and as other software hands them out.
 //
 // Its errors repeat no part of a URL that could be a piece of a password.
 package dsn
@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,9 +20,10 @@ const maxLength = 8192
 
 var (
 	schemeSyntax = regexp.MustCompile(`^[a-z][a-z0-9+.-]{0,31}$`)
-	paramSyntax  = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,31}$`)
+	paramSyntax  = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]{0,63}$`)
 	hostSyntax   = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
-	mysqlTCP     = regexp.MustCompile(`^tcp[46]?\((.*)\)$`)
+	// mysqlAddress is tcp(host:port) or unix(/path), or MySQL Shell's (/path).
+	mysqlAddress = regexp.MustCompile(`^(?:tcp[46]?|unix)?\(([^)]*)\)(?:/(.*))?$`)
 )
 
 const escapeHint = "if a password has any of ? & # % in it, escape it as in a URL"
@@ -37,8 +39,8 @@ func split(raw string) (backend.URL, error) {
 	if len(raw) > maxLength {
 		return u, fmt.Errorf("the URL is longer than %d bytes", maxLength)
 	}
-	scheme, rest, ok := strings.Cut(raw, "://")
-	if u.Scheme = strings.ToLower(scheme); !ok || !schemeSyntax.MatchString(u.Scheme) {
+	scheme, rest, ok := strings.Cut(asURL(raw), "://")
+	if u.Scheme = strings.TrimPrefix(strings.ToLower(scheme), "jdbc:"); !ok || !schemeSyntax.MatchString(u.Scheme) {
 		return u, errors.New("the URL must start with a scheme, such as redis:// or mysql://")
 	}
 
@@ -55,9 +57,10 @@ func split(raw string) (backend.URL, error) {
 		rest = rest[at+1:]
 	}
 
-	hosts, path, _ := strings.Cut(rest, "/")
-	if m := mysqlTCP.FindStringSubmatch(hosts); m != nil {
-		hosts = m[1]
+	// A list of endpoints, as etcd prints it, has a scheme before each.
+	hosts, path, _ := strings.Cut(strings.NewReplacer("/,"+scheme+"://", ",", ","+scheme+"://", ",").Replace(rest), "/")
+	if m := mysqlAddress.FindStringSubmatch(rest); m != nil {
+		hosts, path = m[1], m[2]
 	}
 	if hosts != "" {
 		u.Hosts = strings.Split(hosts, ",")
@@ -90,7 +93,10 @@ func splitQuery(query string) (map[string]string, error) {
 		if err != nil || !paramSyntax.MatchString(key) {
 			return nil, errors.New("a parameter is malformed; " + escapeHint)
 		}
-		if _, twice := params[key]; twice {
+		switch earlier, twice := params[key]; {
+		case twice && (key == "addr" || key == "host"): // go-redis's and SQLAlchemy's ways to list hosts
+			value = earlier + "," + value
+		case twice && earlier != value:
 			return nil, errors.New("a parameter is given twice")
 		}
 		params[key] = value
@@ -98,10 +104,34 @@ func splitQuery(query string) (map[string]string, error) {
 	return params, nil
 }
 
+// Query writes parameters, apart from some, for a client library's parser. Not all of those read + as a space.
+func Query(params map[string]string, except ...string) string {
+	values := url.Values{}
+	for key, value := range params {
+		if !slices.Contains(except, key) {
+			values.Set(key, value)
+		}
+	}
+	return strings.ReplaceAll(values.Encode(), "+", "%20")
+}
+
+// IsSocket says whether a host is the path of a Unix socket.
+func IsSocket(host string) bool { return strings.HasPrefix(host, "/") }
+
 // WithPorts turns hosts into host:port pairs.
 func WithPorts(hosts []string, defaultPort int) error {
+	return completeHosts(hosts, defaultPort, false)
+}
+
+func completeHosts(hosts []string, defaultPort int, sockets bool) error {
 	for i, h := range hosts {
 		h = strings.TrimSpace(h)
+		if path, err := url.PathUnescape(h); err == nil && IsSocket(path) {
+			if hosts[i] = path; sockets {
+				continue
+			}
+			return errors.New("this store cannot be reached through a Unix socket")
+		}
 		host, port, err := net.SplitHostPort(h)
 		if err != nil {
 			host, port = strings.TrimSuffix(strings.TrimPrefix(h, "["), "]"), ""

@@ -102,7 +102,7 @@ func (e *Engine) onAttemptTimeout(now time.Time, k *Call) {
 // that failed was sent, if it was.
 func (e *Engine) onFailure(now time.Time, k *Call, err error, sent time.Time) {
 	if !errors.Is(err, backend.ErrUnavailable) {
-		e.fail(now, k, err)
+		e.onRefusal(now, k, err)
 		return
 	}
 	if k.hurried {
@@ -117,6 +117,20 @@ func (e *Engine) onFailure(now time.Time, k *Call, err error, sent time.Time) {
 	}
 	e.tellFollowers(k.queue, err)
 	e.retryOrFail(now, k, err)
+}
+
+// onRefusal ends a call, unless it was waiting for a holder and may only have met a secret as that
+// was being replaced. It then gets as long as a lease does in an outage.
+func (e *Engine) onRefusal(now time.Time, k *Call, err error) {
+	if k.deniedSince.IsZero() {
+		k.deniedSince = now
+	}
+	if !k.contended || !errors.Is(err, backend.ErrDenied) || now.Sub(k.deniedSince) >= k.TTL/2 || k.Overdue(now) {
+		e.fail(now, k, err)
+		return
+	}
+	k.failures++
+	e.pause(now, k, e.config.Backoff(k.failures))
 }
 
 func (e *Engine) retryOrFail(now time.Time, k *Call, err error) {
@@ -167,6 +181,7 @@ func (e *Engine) onWaiting(now time.Time, k *Call, s backend.Standing) {
 // mayWait notes that the lock is taken, and fails the call if its time is up.
 func (e *Engine) mayWait(now time.Time, k *Call) bool {
 	k.failure, k.failures, k.failingSince = nil, 0, time.Time{}
+	k.contended, k.deniedSince = true, time.Time{}
 	e.tellFollowers(k.queue, nil)
 	if k.Overdue(now) {
 		e.fail(now, k, ErrLocked)

@@ -57,9 +57,11 @@ type Call struct {
 
 	began        time.Time // the current attempt, or the unlock
 	hurried      bool      // the attempt is cut short, because the store is known to be down
+	contended    bool      // it, or a leader that it followed, has found the lock taken
 	failure      error     // of the last attempt, unless the store answered it
 	failures     int       // in a row
 	failingSince time.Time // the first of those that was the store's fault
+	deniedSince  time.Time // the first refusal since it last found the lock taken
 }
 
 type callState uint8
@@ -118,13 +120,19 @@ func (e *Engine) Cancel(now time.Time, k *Call, cause error) {
 	case callWithdrawing:
 		e.finish(k, k.Err)
 	case callFollowing:
-		e.fail(now, k, WithFailure(cause, k.queue.failure))
+		q := k.queue
+		e.fail(now, k, gaveUp(cause, q.failure, q.answered || q.leader.contended))
+	case callReentering:
+		e.fail(now, k, gaveUp(cause, nil, true))
 	default:
 		failure := k.failure
 		if r := k.awaited(); r != nil && failure == nil {
 			failure = Backlogged(&r.Ticket, k.began, now)
 		}
-		e.fail(now, k, WithFailure(cause, failure))
+		if failure != nil && e.config.Down(now) {
+			failure = InOutage(failure)
+		}
+		e.fail(now, k, gaveUp(cause, failure, k.contended))
 	}
 }
 

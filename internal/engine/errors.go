@@ -33,6 +33,9 @@ var (
 	// ErrNoAnswer is the result of a request that the store left unanswered.
 	ErrNoAnswer = fmt.Errorf("%w: no answer in time", backend.ErrUnavailable)
 
+	errUnlockedTwice = fmt.Errorf("%w: the lease is already unlocked", ErrNotHeld)
+	errUpgrade       = fmt.Errorf("%w: a read lock or a permit cannot be upgraded; unlock it first", ErrDeadlock)
+
 	errDown     = fmt.Errorf("%w: it has not answered earlier requests", backend.ErrUnavailable)
 	errSentLate = fmt.Errorf("%w: earlier requests to the store used up most of this one's time", ErrOverloaded)
 )
@@ -43,4 +46,16 @@ func WithFailure(reason, failure error) error {
 		return reason
 	}
 	return fmt.Errorf("%w; last attempt: %w", reason, failure)
+}
+
+// gaveUp returns the error of a call whose context ended with cause. failure is that of its last
+// attempt, if any, and contended says whether it had found the lock taken.
+func gaveUp(cause, failure error, contended bool) error {
+	switch {
+	case failure != nil:
+		return WithFailure(cause, failure)
+	case contended:
+		return fmt.Errorf("%w while waiting for a holder to unlock", cause)
+	}
+	return fmt.Errorf("%w before the store had answered", cause)
 }

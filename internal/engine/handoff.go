@@ -136,7 +136,7 @@ func (e *Engine) transferClaim(now time.Time, q *localQueue, cl *claim) bool {
 	detach(cl)
 	attach(k, cl)
 	k.inLine.unlink()
-	q.leader = k
+	q.leader, k.contended = k, q.leader.contended
 	switch {
 	case cl.request == nil:
 		e.attempt(now, k)
@@ -156,6 +156,7 @@ func (e *Engine) passLead(now time.Time, q *localQueue) {
 		return
 	}
 	k.inLine.unlink()
+	k.contended = q.answered && q.failure == nil
 	q.leader, q.answered = k, false
 	e.attempt(now, k)
 }

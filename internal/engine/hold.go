@@ -174,7 +174,7 @@ func (e *Engine) Unlock(now time.Time, k *Call) {
 		e.finish(k, ErrClosed)
 		return
 	case l.unlocked:
-		e.finish(k, ErrNotHeld)
+		e.finish(k, errUnlockedTwice)
 		return
 	}
 	e.checkHold(now, h)

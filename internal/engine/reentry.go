@@ -30,7 +30,9 @@ func (e *Engine) reenter(now time.Time, k *Call) bool {
 			e.finish(k, l.hold.lost)
 		case k.Cancelled != nil:
 			e.finish(k, k.Cancelled)
-		case k.Limit == 1 && l.limit > 1, permit && l.hold.claim.Limit == 1:
+		case k.Limit == 1 && l.limit > 1:
+			e.finish(k, errUpgrade)
+		case permit && l.hold.claim.Limit == 1:
 			e.finish(k, ErrDeadlock)
 		case permit:
 			continue

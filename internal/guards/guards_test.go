@@ -47,7 +47,7 @@ func TestAProgramLinksOnlyItsOwnStoresClient(t *testing.T) {
 func TestEveryDriverIsTestedAndDocumented(t *testing.T) {
 	for path := range strings.FieldsSeq(list(t, "-f", `{{join .Imports " "}}`, module+"/all")) {
 		driver := filepath.Base(path)
-		test, _ := os.ReadFile(filepath.Join(root, driver, "conformance_test.go"))
+		test, _ := os.ReadFile(filepath.Join(root, driver, "integration", "conformance_test.go"))
 		_, undocumented := os.Stat(filepath.Join(root, "docs", "backends", driver+".md"))
 		if _, known := clients[driver]; !known || undocumented != nil || !strings.Contains(string(test), "conformance.Run(") {
 			t.Errorf("%s needs a line in clients, a page and a conformance test", driver)

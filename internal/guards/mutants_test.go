@@ -88,7 +88,7 @@ var mutants = []mutant{
 	{"each pending removal makes the next call go through them all", engine + "removal.go",
 		"if cl.state == claimRemoving && (cl.request == nil || cl.request.Background) {", "if true {", "TestARemovalThatIsUnderWayNeedsNoExpediting"},
 	{"passwords are not redacted", "internal/transport/errors.go",
-		"Redact(err, t.config.Secrets)", "err", "TestAPasswordThatTheStoreQuotesIsHidden"},
+		"t.config.Secrets.Redact(err)", "err", "TestAPasswordThatTheStoreQuotesIsHidden"},
 	{"every claim is kept in memory", engine + "removal.go", "\tcl.inAll.unlink()\n", "", "TestAReleasedLockKeepsNoMemory"},
 	{"a hung batch is never overtaken", "internal/transport/lane/flow.go", "case f.strict:", "case true:", "TestAHungRequestHoldsUpNoOther"},
 	{"a silent part of a store counts as latency", "internal/transport/lane/flow.go", "if outcome != Served {", "if outcome == Failed {", "TestASilentPartOfAStoreFailsNoCallOnTheRest"},

@@ -3,6 +3,7 @@ package redisq
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -173,16 +174,19 @@ type Identity struct {
 	WritableReplica bool
 }
 
-// Identify returns a zero Identity if the account may not ask.
-func (s Server) Identify(ctx context.Context) Identity {
-	info, _ := Bound(ctx, s, func() (string, error) { return s.Client.Info(ctx).Result() })
+// Identify returns a zero Identity if the account may not ask, or the server or a proxy does not know the command.
+func (s Server) Identify(ctx context.Context) (Identity, error) {
+	info, err := Bound(ctx, s, func() (string, error) { return s.Client.Info(ctx).Result() })
+	if refusal, ok := errors.AsType[redis.Error](err); ok && (redis.HasErrorPrefix(refusal, "NOPERM") || strings.Contains(refusal.Error(), "command")) {
+		err = nil
+	}
 	_, id, _ := strings.Cut(info, "\nrun_id:")
 	id, _, _ = strings.Cut(id, "\r")
 	return Identity{
 		RunID:           id,
 		Dependent:       strings.Contains(info, "\nrole:slave") || strings.Contains(info, "\ncluster_enabled:1"),
 		WritableReplica: strings.Contains(info, "\nslave_read_only:0"),
-	}
+	}, err
 }
 
 // Classify is as in backend.Conn.

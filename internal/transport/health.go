@@ -23,6 +23,7 @@ type health struct {
 	timeout time.Duration
 	probe   func(context.Context) error
 	yield   func() // waits behind the goroutines that are ready to run
+	report  func(Outage)
 
 	mu          sync.Mutex
 	inFlight    int
@@ -31,6 +32,7 @@ type health struct {
 	timer       *time.Timer // starts a probe
 	watching    bool        // timer is set, or a probe is in progress
 	downUntil   time.Time   // zero unless the store has been found down since the last answer
+	outage      *outage     // nil under the same condition
 }
 
 func (h *health) down(now time.Time) bool {
@@ -59,6 +61,7 @@ func (h *health) noteAnswer() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.failed, h.silentSince, h.downUntil = false, time.Time{}, time.Time{}
+	h.endOutageLocked(Recovered)
 	if h.inFlight > 0 {
 		h.suspectLocked()
 	}
@@ -109,17 +112,18 @@ func (h *health) onTimer() {
 	defer h.mu.Unlock()
 	if since := h.silentSince; !since.IsZero() && time.Since(since) >= h.timeout/4 {
 		h.mu.Unlock()
-		answered, starved := h.ask()
-		if answered {
+		starved, failure := h.ask()
+		if failure == nil {
 			h.noteAnswer()
 		}
 		h.mu.Lock()
 		switch {
-		case answered || !h.silentSince.Equal(since):
+		case failure == nil || !h.silentSince.Equal(since):
 		case starved:
 			h.silentSince = time.Now()
 		default:
 			h.markDownLocked(time.Now())
+			h.beginOutageLocked(since, failure)
 		}
 	}
 	h.watching = false
@@ -128,29 +132,30 @@ func (h *health) onTimer() {
 	}
 }
 
-// ask says whether the store answers a probe. One try has only half of the time, so that a driver
+// ask returns an error unless the store answers a probe. One try has only half of the time, so that a driver
 // whose connection hangs can replace it for the next. A try proves nothing if the process is so
 // starved that a goroutine waits long for a CPU, since the answer may only be waiting to be read.
-func (h *health) ask() (answered, starved bool) {
+func (h *health) ask() (starved bool, failure error) {
 	ctx, cancel := context.WithTimeout(h.ctx, h.timeout*7/10)
 	defer cancel()
+	failure = backend.ErrUnavailable
 	for try := 1; ctx.Err() == nil; try++ {
 		start := time.Now()
 		once, cancel := context.WithTimeout(ctx, h.timeout*7/20)
-		err := h.probe(once)
-		if cancel(); !errors.Is(err, backend.ErrUnavailable) {
-			return true, false
+		failure = h.probe(once)
+		if cancel(); !errors.Is(failure, backend.ErrUnavailable) {
+			return false, nil
 		}
 		failed := time.Now()
 		if h.yield(); time.Since(failed) > h.timeout/10 {
-			return false, true
+			return true, failure
 		}
 		if try == probeTries {
 			break
 		}
 		pace.Sleep(ctx, h.timeout/20-time.Since(start), nil)
 	}
-	return false, false
+	return false, failure
 }
 
 func (h *health) stop() {
@@ -159,6 +164,7 @@ func (h *health) stop() {
 	if h.timer != nil {
 		h.timer.Stop()
 	}
+	h.endOutageLocked(Abandoned)
 }
 
 // probe releases a claim that does not exist. That changes nothing, and unlike a Ping it fails on

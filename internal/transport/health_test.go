@@ -20,7 +20,7 @@ func silence(ctx context.Context) error {
 // newHealth returns a health with one request in flight, and the number of its probes.
 func newHealth(t *testing.T, probe func(context.Context) error) (*health, *atomic.Int32) {
 	probes := new(atomic.Int32)
-	h := &health{ctx: t.Context(), timeout: timeout, yield: func() {}, probe: func(ctx context.Context) error {
+	h := &health{ctx: t.Context(), timeout: timeout, yield: func() {}, report: func(Outage) {}, probe: func(ctx context.Context) error {
 		probes.Add(1)
 		return probe(ctx)
 	}}
@@ -112,11 +112,11 @@ func TestTheVerdictLastsOnlyWhileFailuresConfirmIt(t *testing.T) {
 			h.noteResult(backend.ErrUnavailable)
 			wantDownAfter(t, h, timeout, true)
 		}
-		h.noteEnded()
-		wantDownAfter(t, h, timeout, false)
 		if probes.Load() != 2 {
 			t.Errorf("%d probes were sent, want the 2 before the verdict", probes.Load())
 		}
+		h.noteEnded()
+		wantDownAfter(t, h, timeout, false)
 	})
 }
 

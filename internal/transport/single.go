@@ -105,7 +105,11 @@ func await[T awaitable](ctx context.Context, t *Transport, abort <-chan struct{}
 	case err := <-s.done:
 		return err
 	case <-ctx.Done():
-		return engine.WithFailure(ctx.Err(), engine.Backlogged(&s.Ticket, start, time.Now()))
+		failure := engine.Backlogged(&s.Ticket, start, time.Now())
+		if t.health.down(time.Now()) {
+			failure = engine.InOutage(failure)
+		}
+		return engine.WithFailure(ctx.Err(), failure)
 	case <-abort:
 		return engine.ErrClosed
 	case <-t.ctx.Done():

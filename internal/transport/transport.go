@@ -15,6 +15,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/secret"
 	"github.com/anylock/anylock/internal/transport/lane"
 )
 
@@ -24,7 +25,7 @@ const maxWindow = 16
 // Config is what a Transport knows of its client.
 type Config struct {
 	Timeout time.Duration
-	Secrets []string // to keep out of errors
+	Secrets *secret.Keeper
 	NewID   func() string
 
 	// OnReply takes the result of each request that its sender has not withdrawn. It is called
@@ -32,6 +33,8 @@ type Config struct {
 	OnReply func(*engine.Request, engine.Reply)
 	// OnRenewalFailure is told of each batch of renewals that failed in whole or in part.
 	OnRenewalFailure func(error)
+	// OnOutage is told when an outage begins, and when it has ended. It must not block.
+	OnOutage func(Outage)
 }
 
 // A Transport is safe for concurrent use.
@@ -59,7 +62,7 @@ type Transport struct {
 func New(conn backend.Conn, config Config) *Transport {
 	t := &Transport{conn: conn, config: config, watches: map[*engine.Request]context.CancelFunc{}}
 	t.ctx, t.stop = context.WithCancel(context.Background())
-	t.health = health{ctx: t.ctx, timeout: config.Timeout, probe: t.probe, yield: runtime.Gosched}
+	t.health = health{ctx: t.ctx, timeout: config.Timeout, probe: t.probe, yield: runtime.Gosched, report: config.OnOutage}
 	t.deadlines = deadlines{parent: t.ctx, tolerance: config.Timeout / sharedPart}
 	for kind := range engine.Watch {
 		c := lane.Config[*engine.Request]{

@@ -106,3 +106,6 @@ func PeerTLS(t testing.TB) string {
 	check(t, s.issueCertificates())
 	return url.Values{"tls_ca": {s.CA}, "tls_cert": {s.server.certFile}, "tls_key": {s.server.keyFile}}.Encode()
 }
+
+// Reissue replaces the authority and all certificates, in the same files. The nodes must be stopped.
+func (s *Store) Reissue() error { return s.issueCertificates() }

@@ -163,6 +163,7 @@ func Secure(t *testing.T, s *servers.Store, least string) {
 	t.Run("unknown authority", func(t *testing.T) {
 		_ = Refused(t, regexp.MustCompile(`tls_ca=[^&]*`).ReplaceAllString(least, ""), anylock.ErrDenied, s.Password)
 	})
+	t.Run("tls_verify", func(t *testing.T) { verifiesAsAsked(t, least) })
 	t.Run("a load balancer closes idle connections", func(t *testing.T) {
 		var balancers []*relay.Relay
 		var addrs []string

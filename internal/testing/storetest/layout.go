@@ -28,12 +28,12 @@ func FixtureClaim(name, digit string, limit int) backend.Claim {
 // variable marks what differs from run to run, around an example of it.
 var variable = regexp.MustCompile(`«([^»]*)»`)
 
-// Layout pins a stored format by testdata/layout-1.txt, whose lines are records of
-// quoted fields. The driver must write just those, and read them when load has
+// Layout pins a stored format by the driver's testdata/layout-1.txt, whose lines are
+// records of quoted fields. The driver must write just those, and read them when load has
 // written them. Both use the namespace "anylock". A fixture is never changed: a new
 // format gets a new one.
 func Layout(t *testing.T, url string, dump func() [][]string, load func(fields []string)) {
-	text, err := os.ReadFile("testdata/layout-1.txt")
+	text, err := os.ReadFile("../testdata/layout-1.txt")
 	Must(t, err)
 	fixture := strings.Split(strings.TrimSpace(string(text)), "\n")
 

@@ -1,4 +1,5 @@
-// Command metrics takes locks, and serves their metrics to Prometheus.
+// Command metrics takes locks, and serves their metrics to Prometheus. It is a module of its own,
+// so run it with "go run ." in its folder.
 package main
 
 import (

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"log"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -33,7 +35,7 @@ var engine = sync.OnceValues(func() (docker *testcontainers.DockerClient, err er
 			docker, err = nil, fmt.Errorf("%v", r)
 		}
 	}()
-	tclog.SetDefault(tclog.NewNoopLogger())
+	tclog.SetDefault(log.New(io.Discard, "", 0))
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	if docker, err = testcontainers.NewDockerClientWithOpts(ctx); err != nil {

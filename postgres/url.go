@@ -37,7 +37,9 @@ func open(u backend.URL) (backend.Backend, error) {
 	first := latest()
 	first.BeforeConnect = func(ctx context.Context, c *pgx.ConnConfig) error {
 		if now := latest().ConnConfig.Copy(); slices.Equal(addresses(&now.Config), addresses(&c.Config)) {
-			c.Password, c.TLSConfig, c.Fallbacks = now.Password, now.TLSConfig, now.Fallbacks
+			// The whole of it is taken, since pgx 5.13 keeps sslcert in a private field. newPools has set these two.
+			now.DialFunc, now.ConnectTimeout = c.DialFunc, c.ConnectTimeout
+			c.Config = now.Config
 		}
 		return applySecrets(ctx, u, c)
 	}

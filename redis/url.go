@@ -122,7 +122,13 @@ func newClient(a redisq.Access, timeout time.Duration) redis.UniversalClient {
 	switch a.Scheme {
 	case clusterScheme:
 		o.Dialer = a.Dialer(timeout/3, true) // go-redis asks one node after another for the slots.
-		return redis.NewClusterClient(o.Cluster())
+		cluster := o.Cluster()
+		// Each primary has pools of its own, and gets only a part of each batch. go-redis's
+		// buffers would take up to 256 KiB for each connection.
+		const readBuffer, writeBuffer = 4 << 10, 16 << 10
+		cluster.ReadBufferSize, cluster.WriteBufferSize = cmp.Or(o.ReadBufferSize, readBuffer), cmp.Or(o.WriteBufferSize, writeBuffer)
+		cluster.PipelineReadBufferSize, cluster.PipelineWriteBufferSize = cluster.ReadBufferSize, cluster.WriteBufferSize
+		return redis.NewClusterClient(cluster)
 	case sentinelScheme:
 		o.MasterName, o.SentinelUsername, o.SentinelPassword = a.Params["master"], a.Params["sentinel_user"], a.Params["sentinel_password"]
 		return newFailoverClient(a, o.Failover(), timeout)

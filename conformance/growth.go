@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"runtime"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -19,25 +20,34 @@ func liveHeap() int64 {
 
 // nothingGrows runs alone in its process, so that it can count what is there.
 func nothingGrows(t *trial) {
+	const rounds, bytesPerName = 5, 64
 	names := 1000
 	if soaking() {
 		names = 10_000
 	}
 	outside := goleak.IgnoreCurrent()
 	a, b := t.open(), t.openFragile()
+	// One auditor serves all rounds, since go-redis keeps a closed cluster client in memory for a minute.
+	auditor, hangUp := t.openAuditor(t.namespace)
+	defer hangUp()
 	connections := func() (n int) {
 		b.eachRelay(func(r *relay.Relay) { n += r.Connections() })
 		return n
 	}
 	heapAfter := func(round int) int64 {
 		t.churn(a, b.Client, fmt.Sprint(round, "/"), names)
-		t.clean(a)
+		t.nothingListed(a)
+		t.noResidueFor(auditor)
 		return liveHeap()
 	}
+	start := time.Now()
 	heap, goroutines := heapAfter(0), runtime.NumGoroutine()
+	// A client keeps each request's context until its deadline, so its heap grows for one timeout.
+	for round := 1; round < rounds && time.Since(start) < timeout; round++ {
+		heap = heapAfter(-round)
+	}
 
 	// Pools and buffers grow for a while and then stop, but a leak grows in every round.
-	const rounds, bytesPerName = 5, 64
 	for round := 1; ; round++ {
 		before := heap
 		heap = heapAfter(round)
@@ -60,6 +70,7 @@ func nothingGrows(t *trial) {
 	})
 	t.figure("names", float64(names))
 
+	hangUp()
 	t.ok(a.Close())
 	t.ok(b.Close())
 	t.eventually(slack, func() error {

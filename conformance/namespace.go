@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/anylock/anylock"
@@ -24,7 +25,9 @@ func (t *trial) prepareNamespace() {
 
 func (t *trial) purgeLater(namespace string) {
 	t.cleanup(func() {
-		t.audit(namespace, func(ctx context.Context, a backend.Auditor) {
+		a, hangUp := t.openAuditor(namespace)
+		defer hangUp()
+		audit(a, func(ctx context.Context) {
 			// Purge's own connection is new, and the servers may just have come back.
 			for err := a.Purge(ctx); err != nil; err = a.Purge(ctx) {
 				t.expect(ctx.Err() == nil, "removing the namespace %s: %v", namespace, err)
@@ -34,33 +37,52 @@ func (t *trial) purgeLater(namespace string) {
 	})
 }
 
-// audit does nothing if the driver is not an Auditor.
-func (t *trial) audit(namespace string, do func(context.Context, backend.Auditor)) {
-	ctx, cancel := context.WithTimeout(context.Background(), 6*slack)
-	defer cancel()
+// openAuditor connects to a namespace. The Auditor is nil if the driver is none.
+func (t *trial) openAuditor(namespace string) (_ backend.Auditor, hangUp func()) {
 	b, _ := t.backend(t.store.URL)
 	conn, err := b.Connect(backend.Settings{Namespace: namespace, TTL: longTTL, Timeout: timeout})
 	t.ok(err)
-	defer func() { _ = conn.Close(ctx) }()
-	if a, ok := conn.(backend.Auditor); ok {
-		do(ctx, a)
+	a, _ := conn.(backend.Auditor)
+	return a, sync.OnceFunc(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		defer cancel()
+		_ = conn.Close(ctx)
+	})
+}
+
+// audit does nothing if a is nil.
+func audit(a backend.Auditor, do func(context.Context)) {
+	ctx, cancel := context.WithTimeout(context.Background(), 6*slack)
+	defer cancel()
+	if a != nil {
+		do(ctx)
 	}
 }
 
 // clean checks that the store soon has nothing of the trial's.
 func (t *trial) clean(c *anylock.Client) {
+	t.nothingListed(c)
+	t.noResidue()
+}
+
+func (t *trial) nothingListed(c *anylock.Client) {
 	t.eventually(2*slack, func() error {
 		for s, err := range c.List(t.ctx, "") {
 			return errors.Join(err, fmt.Errorf("%q is still listed", s.Name))
 		}
 		return nil
 	})
-	t.noResidue()
 }
 
 // noResidue is the part of clean that needs no client.
 func (t *trial) noResidue() {
-	t.audit(t.namespace, func(ctx context.Context, a backend.Auditor) {
+	a, hangUp := t.openAuditor(t.namespace)
+	defer hangUp()
+	t.noResidueFor(a)
+}
+
+func (t *trial) noResidueFor(a backend.Auditor) {
+	audit(a, func(ctx context.Context) {
 		t.eventually(4*slack, func() error {
 			left, err := a.Residue(ctx)
 			if len(left) > 0 {

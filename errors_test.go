@@ -9,6 +9,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/memory"
 )
 
@@ -44,6 +45,31 @@ func TestALockThatTimesOutSaysWhatItWaitedFor(t *testing.T) {
 		timesOut(c, "x", "waiting for a holder", anylock.Fair())
 		link.latency = time.Second
 		timesOut(c, "free", "before the store had answered", anylock.Fair())
+	})
+}
+
+func TestABusyLockIsNotCalledAnOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memory.New()
+		holder, _ := connect(t, store)
+		lock(t, holder, "x")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		// The second waiter's last look waits for the first's, until it is too late to be answered.
+		wakeUps := make(chan struct{})
+		time.AfterFunc(940*time.Millisecond, func() { wakeUps <- struct{}{} })
+		time.AfterFunc(950*time.Millisecond, func() { wakeUps <- struct{}{} })
+		c := connectBy(t, &link{latency: 40 * time.Millisecond, onStanding: func(s *backend.Standing) {
+			s.Wait = func(ctx context.Context) (int64, error) {
+				pace.Sleep(ctx, time.Hour, wakeUps)
+				return 0, nil
+			}
+		}}, store)
+		together(2, func(i int) {
+			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+			_, err := c.Lock(ctx, "x", anylock.Fair())
+			says(t, err, context.DeadlineExceeded, "waiting for a holder")
+		})
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/transport/lane"
 )
 
 // failedWatchPause keeps a watch that fails at once from making a busy loop. It is given as a
@@ -140,11 +141,15 @@ func (e *Engine) onQueued(now time.Time, cl *claim, sent time.Time, s backend.St
 	e.settle(now, k, s)
 }
 
-func (e *Engine) onCheckReply(now time.Time, cl *claim, sent time.Time, reply Reply) {
-	if reply.Err != nil { // The claim keeps its place.
-		e.onFailure(now, cl.call, reply.Err, sent)
-	} else {
+func (e *Engine) onCheckReply(now time.Time, cl *claim, r *lane.Ticket, reply Reply) {
+	switch k := cl.call; {
+	case reply.Err == nil:
 		e.onStanding(now, cl, reply.Standing)
+	case errors.Is(reply.Err, ErrUnsent) && k.contended && !k.Overdue(now) && !heldUp(r, k.began, now):
+		// The look came too near the caller's deadline. What the call has waited for is a holder.
+		e.pause(now, k, e.config.Backoff(shedPause))
+	default: // The claim keeps its place.
+		e.onFailure(now, k, reply.Err, r.SentAt())
 	}
 }
 

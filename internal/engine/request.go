@@ -64,7 +64,7 @@ func (e *Engine) OnReply(now time.Time, r *Request, reply Reply) {
 	case Acquire:
 		e.onAcquireReply(now, cl, r.SentAt(), reply)
 	case Check:
-		e.onCheckReply(now, cl, r.SentAt(), reply)
+		e.onCheckReply(now, cl, &r.Ticket, reply)
 	case Watch:
 		e.onWatchReply(now, cl, reply)
 	case Release:
@@ -106,10 +106,15 @@ func InOutage(err error) error {
 }
 
 // Backlogged is Blame for a caller that gives up of its own accord. It returns nil unless the
-// client's backlog is at fault. A short wait in the client is only batching.
+// client's backlog is at fault.
 func Backlogged(r *lane.Ticket, since, now time.Time) error {
-	if err := Blame(r, since, now); now.Sub(since) >= downWait && errors.Is(err, ErrOverloaded) {
+	if err := Blame(r, since, now); heldUp(r, since, now) && errors.Is(err, ErrOverloaded) {
 		return err
 	}
 	return nil
+}
+
+// heldUp says whether other requests may have kept r waiting for longer than batching does.
+func heldUp(r *lane.Ticket, since, now time.Time) bool {
+	return !r.Unhindered() && now.Sub(since) >= downWait
 }

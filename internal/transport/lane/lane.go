@@ -92,9 +92,14 @@ func (l *Lane[T]) Add(items ...T) {
 	defer l.mu.Unlock()
 	now := time.Now()
 	for _, item := range items {
+		item.ticket().unhindered = l.idleLocked()
 		l.queue.add(item, now)
 	}
 	l.advanceLocked(now)
+}
+
+func (l *Lane[T]) idleLocked() bool {
+	return len(l.queue.entries) == 0 && l.flow.active+l.flow.overtaken == 0
 }
 
 // Board lets the caller send a request itself, if the lane is idle. That saves a lone request two
@@ -102,7 +107,7 @@ func (l *Lane[T]) Add(items ...T) {
 func (l *Lane[T]) Board(item T) (Flight, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.queue.entries) > 0 || l.flow.active+l.flow.overtaken > 0 || l.crowded > 0 {
+	if !l.idleLocked() || l.crowded > 0 {
 		return Flight{}, false
 	}
 	now := time.Now()
@@ -239,11 +244,11 @@ func (l *Lane[T]) departLocked(now time.Time, spare []T) (batch, dropped []T, fl
 	}
 	var patience time.Duration
 	batch, dropped = l.queue.take(now, spare, l.config.Size, l.config.Key, func(e entry[T]) bool {
-		deadline := e.item.ticket().Deadline
-		if had := deadline.Sub(e.queued); had > 0 && (patience == 0 || had < patience) {
+		t := e.item.ticket()
+		if had := t.Deadline.Sub(e.queued); had > 0 && (patience == 0 || had < patience) {
 			patience = had
 		}
-		return l.flow.tooLate(now, e.queued, deadline, len(l.queue.entries) > l.config.MaxWindow*l.config.Size)
+		return !t.unhindered && l.flow.tooLate(now, e.queued, t.Deadline, len(l.queue.entries) > l.config.MaxWindow*l.config.Size)
 	})
 	if len(batch) == 0 {
 		return nil, dropped, Flight{}

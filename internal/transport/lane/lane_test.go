@@ -156,6 +156,21 @@ func TestARequestThatWouldBeLateIsDroppedUnsent(t *testing.T) {
 	})
 }
 
+func TestARequestThatWaitedOnlyForACPUIsSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, narrow, slowLink)
+		s.addNamed("first")
+		s.after(time.Second)
+		s.mu.Lock()
+		s.called = true // but that goroutine starts late
+		s.mu.Unlock()
+		s.Add(&request{Ticket{Deadline: time.Now().Add(latency)}, "lone"})
+		time.AfterFunc(latency/2, s.work)
+		batches, _, _ := s.after(time.Second)
+		wantBatches(t, batches, []string{"first"}, []string{"lone"})
+	})
+}
+
 // peakUnderBacklog returns the most batches that are in flight while a long queue drains.
 func peakUnderBacklog(t *testing.T, config Config[*request], serve func() Outcome) int {
 	s := newStore(t, config, serve)

@@ -13,13 +13,14 @@ type Ticket struct {
 	// Background requests go after all others.
 	Background bool
 	// Deadline, unless it is zero, is when the answer is no longer of use. A request that has had
-	// to wait is dropped if it would not be answered by then.
+	// to wait for others is dropped if it would not be answered by then.
 	Deadline time.Time
 	// MaxDelay, unless it is zero, limits how long a batch in flight may hold back the request.
 	MaxDelay time.Duration
 
-	state  atomic.Int32
-	sentAt time.Time // set before state becomes sent
+	state      atomic.Int32
+	unhindered bool
+	sentAt     time.Time // set before state becomes sent
 }
 
 // An Item is a request that a Lane can carry.
@@ -36,6 +37,9 @@ const (
 
 // Queued says whether the request is neither sent nor withdrawn.
 func (t *Ticket) Queued() bool { return t.state.Load() == queued }
+
+// Unhindered says whether the request found its lane idle, so that it has waited at most for a CPU.
+func (t *Ticket) Unhindered() bool { return t.unhindered }
 
 // InFlight says whether the request is sent and not yet answered.
 func (t *Ticket) InFlight() bool { return t.state.Load() == sent }

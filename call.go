@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/transport"
 )
 
@@ -103,7 +104,7 @@ func (c *Client) runAllAndUnlock(ctx context.Context, calls []*call, start openi
 func (c *Client) acquire(ctx context.Context, name string, o *acquireOptions) (lease *Lease, err error) {
 	start := c.observeWait(ctx, name, o)
 	if err = cmp.Or(c.checkLockName(name), o.bad); err == nil {
-		lease, err = c.obtain(ctx, c.newAcquire(ctx, name, keyOf(name), o))
+		lease, err = c.obtain(ctx, c.newAcquire(ctx, name, layout.LockName(name), o))
 	}
 	return c.observeResult(ctx, "lock", name, o, start, lease, err)
 }

@@ -1,6 +1,10 @@
 package anylock
 
-import "context"
+import (
+	"context"
+
+	"github.com/anylock/anylock/internal/layout"
+)
 
 type leaseKey struct{}
 
@@ -26,7 +30,7 @@ func innermost(ctx context.Context) *Lease {
 // ended; see [Lease.Err].
 func FromContext(ctx context.Context, name string) (*Lease, bool) {
 	for l := innermost(ctx); l != nil; l = l.outer {
-		if l.state.Key() == keyOf(name) {
+		if l.state.Key() == layout.LockName(name) {
 			return l, true
 		}
 	}

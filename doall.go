@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/layout"
 )
 
 // maxNames is the most locks that DoAll takes.
@@ -90,7 +91,7 @@ func (g *gatherer) next(ctx context.Context, name string) (*Lease, error) {
 		return c.observeResult(ctx, "lock", name, &o, g.tried, nil, err)
 	}
 	o.GiveUp = laterOf(o.GiveUp)
-	k := c.newAcquire(ctx, name, keyOf(name), &o)
+	k := c.newAcquire(ctx, name, layout.LockName(name), &o)
 	if errors.Is(failure, ErrUnavailable) {
 		k.Resume(failure)
 	}
@@ -117,7 +118,7 @@ func (g *gatherer) tryAhead(ctx context.Context) {
 	o.GiveUp = g.tried
 	calls := make([]*call, min(g.reach, len(g.names)))
 	for i := range calls {
-		calls[i] = c.newAcquire(ctx, g.names[i], keyOf(g.names[i]), &o)
+		calls[i] = c.newAcquire(ctx, g.names[i], layout.LockName(g.names[i]), &o)
 		if calls[i].lease.undisclosed = true; i > 0 {
 			calls[i].lease.outer = calls[i-1].lease
 		}

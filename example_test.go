@@ -164,3 +164,22 @@ func ExampleWithCredentials() {
 	}
 	defer locks.Close()
 }
+
+func ExampleClient_Forget() {
+	ctx := context.Background()
+	locks, _ := anylock.Open(ctx, "mem://")
+	defer locks.Close()
+	locks.Once(ctx, "order/8841", time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
+
+	for record, err := range locks.Results(ctx, "order/") {
+		if err == nil {
+			err = locks.Forget(ctx, record.Key)
+		}
+		if err != nil {
+			log.Fatal(err)
+		}
+	}
+	_, found, _ := locks.Recall(ctx, "order/8841")
+	fmt.Println(found)
+	// Output: false
+}

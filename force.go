@@ -6,6 +6,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/layout"
 )
 
 // ForceUnlock removes any client's claim, by the ID that [Client.Inspect] gave.
@@ -24,7 +25,7 @@ func (c *Client) forceUnlock(ctx context.Context, name, claimID string) error {
 		return invalid("the claim's ID is empty")
 	}
 	// Only an ID that is in the queue goes to the driver, which may put it in a key.
-	key := keyOf(name)
+	key := layout.LockName(name)
 	queues, err := c.inspect(ctx, []string{key})
 	if err != nil {
 		return err

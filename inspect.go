@@ -2,14 +2,15 @@ package anylock
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"iter"
 	"slices"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/layout"
 )
 
 // Status is who holds a lock and who waits for it, each in order.
@@ -62,7 +63,7 @@ func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 	if err := c.checkLockName(name); err != nil {
 		return Status{}, c.fail("inspect", name, err)
 	}
-	queues, err := c.inspect(ctx, []string{keyOf(name)})
+	queues, err := c.inspect(ctx, []string{layout.LockName(name)})
 	if err != nil {
 		return Status{}, c.fail("inspect", name, err)
 	}
@@ -83,45 +84,35 @@ func (c *Client) list(ctx context.Context, prefix string, yield func(Status, err
 	if len(prefix) > maxName {
 		return checkName(prefix)
 	}
-	seen := map[string]bool{}
-	for cursor := ""; ; {
-		var keys []string
-		if err := c.read(ctx, func(ctx context.Context) (err error) {
-			keys, cursor, err = c.conn.Names(ctx, keyOf(prefix), cursor)
-			return err
-		}); err != nil {
+	for keys, err := range c.batchesOfNames(ctx, c.conn.Names, layout.LockName(prefix)) {
+		if err != nil {
 			return err
 		}
 		keys = slices.DeleteFunc(keys, func(key string) bool {
-			name, ok := nameOf(key)
-			skip := !ok || seen[key] || checkName(name) != nil
-			seen[key] = true
-			return skip
+			name, once, ok := layout.UserName(key)
+			return !ok || once || checkName(name) != nil
 		})
-		for keys := range slices.Chunk(keys, backend.MaxBatch) {
-			queues, err := c.inspect(ctx, keys)
-			if err != nil {
-				return err
-			}
-			for i, entries := range queues {
-				if name, _ := nameOf(keys[i]); len(entries) > 0 && !yield(statusOf(name, entries), nil) {
-					return nil
-				}
-			}
+		if len(keys) == 0 {
+			continue
 		}
-		if cursor == "" {
-			return nil
+		queues, err := c.inspect(ctx, keys)
+		if err != nil {
+			return err
+		}
+		for i, entries := range queues {
+			if name, _, _ := layout.UserName(keys[i]); len(entries) > 0 && !yield(statusOf(name, entries), nil) {
+				return nil
+			}
 		}
 	}
+	return nil
 }
 
 func (c *Client) inspect(ctx context.Context, keys []string) ([][]backend.Entry, error) {
-	queues, errs := make([][]backend.Entry, len(keys)), make([]error, len(keys))
-	if err := c.read(ctx, func(ctx context.Context) error {
-		err := c.conn.Inspect(ctx, keys, func(i int, entries []backend.Entry, err error) {
-			queues[i], errs[i] = entries, err
-		})
-		return cmp.Or(err, cmp.Or(errs...))
+	var queues [][]backend.Entry
+	if err := c.read(ctx, func(ctx context.Context) (err error) {
+		queues, err = batch.All(ctx, c.conn.Inspect, keys)
+		return err
 	}); err != nil {
 		return nil, err
 	}

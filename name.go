@@ -1,32 +1,11 @@
 package anylock
 
 import (
-	"strings"
-
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/layout"
 )
 
-// reserved starts the names that anylock keeps for its own use in the store.
-// A user's name that starts with it gets it twice.
-const reserved = "\x00"
-
-// oncePrefix turns a key of Once's into a name in the store.
-const oncePrefix = reserved + "o"
-
-const maxName = backend.MaxName - len(oncePrefix)
-
-func keyOf(name string) string {
-	if strings.HasPrefix(name, reserved) {
-		return reserved + name
-	}
-	return name
-}
-
-// nameOf undoes keyOf, unless key is one of anylock's own.
-func nameOf(key string) (string, bool) {
-	name, escaped := strings.CutPrefix(key, reserved)
-	return name, !escaped || strings.HasPrefix(name, reserved)
-}
+const maxName = backend.MaxName - len(layout.OncePrefix)
 
 func checkName(name string) error {
 	if name == "" || len(name) > maxName {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/engine"
+	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/pace"
 )
 
@@ -25,7 +26,7 @@ import (
 // them, so give [WithMaxHold] if fn could hang. opts cannot include Shared, Permits
 // or LocalFallback.
 func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn func(context.Context) ([]byte, error), opts ...Option) (result []byte, ran bool, err error) {
-	o := &onceCall{client: c, name: key, key: oncePrefix + key, keep: keep, fn: fn, options: newAcquireOptions(opts)}
+	o := &onceCall{client: c, name: key, key: layout.OncePrefix + key, keep: keep, fn: fn, options: newAcquireOptions(opts)}
 	if err := o.check(ctx); err != nil {
 		return nil, false, c.fail("once", key, err)
 	}
@@ -89,13 +90,20 @@ func (o *onceCall) check(ctx context.Context) error {
 		return invalid("keep must be from 100ms to 366 days, not %v", o.keep)
 	case o.options.Limit != 1 || o.options.Fallback:
 		return invalid("Once cannot be combined with Shared, Permits or LocalFallback")
-	}
-	for l := innermost(ctx); l != nil; l = l.outer {
-		if l.client == o.client && l.state.Key() == o.key && l.Err() == nil {
-			return ErrDeadlock
-		}
+	case o.client.isUnder(ctx, o.key):
+		return ErrDeadlock
 	}
 	return errors.Join(checkName(o.name), o.options.bad)
+}
+
+// isUnder says whether ctx carries a valid lease of the client's on a name in the store.
+func (c *Client) isUnder(ctx context.Context, key string) bool {
+	for l := innermost(ctx); l != nil; l = l.outer {
+		if l.client == c && l.state.Key() == key && l.Err() == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // recallFirst is recall without the lock. It waits out an overload, to which going on to take the

@@ -9,7 +9,7 @@ import (
 // answers Claim.SeeksResult and sets Remembered.Released, a new key takes three in place of five.
 type Recorder interface {
 	// RecallAll is Recall for up to MaxBatch different names. It may give a result that has
-	// been replaced, if that has not expired.
+	// been replaced, if that has not expired, but none that an Archive has forgotten.
 	RecallAll(ctx context.Context, names []string, report Report[Recalled]) error
 
 	// RememberAll is Remember for up to MaxBatch memos with different names. Their holders are

@@ -23,6 +23,7 @@ var methods = []testCase{
 	{name: "SetValue_needs_the_Seq", run: setValueNeedsTheSeq},
 	{name: "Remember_needs_the_Seq", run: rememberNeedsTheSeq},
 	{name: "RememberAll_stores_each_by_itself", run: resultsAreStoredEachByItself},
+	{name: "Forget_needs_the_Seq", run: forgetNeedsTheSeq},
 	{name: "NoResult_is_never_wrong", run: noResultIsNeverWrong},
 	{name: "Acquire_keeps_the_rule_in_a_crowd", run: aCrowdKeepsTheGrantRule},
 	{name: "Acquire_keeps_the_rule_with_claims_Behind", run: aBatchWithClaimsBehindKeepsTheGrantRule},

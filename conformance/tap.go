@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/optional"
 )
 
 // A tap stands between a client and its driver. It counts their requests, and can delay them or
@@ -57,6 +58,28 @@ func (p recordingTap) RecallAll(ctx context.Context, names []string, report back
 
 func (p recordingTap) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
 	return passBatch(ctx, p.tap, methodRemember, p.recorder.RememberAll, memos, report)
+}
+
+// A tap is always an Archive, since one that is not supported says so in its errors.
+
+func (p *tap) ResultNames(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
+	err = p.pass(ctx, methodNames, func() (err error) {
+		names, next, err = optional.Archive(p.Conn).ResultNames(ctx, prefix, cursor)
+		return err
+	})
+	return names, next, err
+}
+
+func (p *tap) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
+	return passBatch(ctx, p, methodRecall, optional.Archive(p.Conn).ReadResults, names, report)
+}
+
+func (p *tap) Forget(ctx context.Context, cl backend.Claim) (held bool, err error) {
+	err = p.pass(ctx, methodRemember, func() (err error) {
+		held, err = optional.Archive(p.Conn).Forget(ctx, cl)
+		return err
+	})
+	return held, err
 }
 
 // obstruct puts an obstacle in the way of all later requests.

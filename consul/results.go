@@ -81,6 +81,10 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 }
 
 func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	return c.ReadResults(ctx, names, func(i int, a backend.Archived, err error) { report(i, a.Recalled, err) })
+}
+
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
 	c.sweeper.Start()
 	reads := make([]*part, len(names))
 	for i, name := range names {
@@ -88,13 +92,32 @@ func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Rep
 	}
 	c.commit(ctx, reads...)
 	for i, read := range reads {
-		var r backend.Recalled
+		var r backend.Archived
 		if read.done() {
-			r.Result, r.Found, read.err = layout.Unexpired(read.found[read.ops[0].Key].Value, time.Now())
+			r, read.err = layout.Unexpired(read.found[read.ops[0].Key].Value, time.Now())
 		}
 		report(i, r, read.err)
 	}
 	return nil
+}
+
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	if cursor == "" { // A token that may read no key gets an empty list.
+		if err := c.mayRead(ctx, c.resultKey("=ping")); err != nil {
+			return nil, "", err
+		}
+	}
+	return layout.ResultNames(ctx, prefix, cursor, c.buckets, func(ctx context.Context, bucket string) ([]string, error) {
+		return c.keys(ctx, bucket+layout.Plain.Escape(prefix), "")
+	})
+}
+
+// Forget leaves the result's entry in its bucket, for the sweep.
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	o := c.applyIf(urgent(ctx), []backend.Claim{cl}, granted, func(cl *backend.Claim, _ string) []api.KVTxnOp {
+		return []api.KVTxnOp{{Verb: api.KVDelete, Key: c.resultKey(layout.Plain.Escape(cl.Name))}}
+	})[0]
+	return o.found, o.err
 }
 
 func (c *conn) sweep(ctx context.Context) time.Duration {

@@ -99,22 +99,34 @@ func (c *conn) ping(ctx context.Context) (err error) {
 }
 
 func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
-	first := c.prefix + layout.Plain.Escape(prefix)
+	keys, next, err := c.keysUnder(ctx, c.prefix, prefix, cursor)
+	for _, key := range keys {
+		escaped, _, claim := strings.Cut(key, "/")
+		if name, ok := layout.Plain.Unescape(escaped); ok && claim {
+			names = append(names, name)
+		}
+	}
+	return names, next, err
+}
+
+// keysUnder returns a page of the keys that start with dir and an escaped prefix, without dir.
+func (c *conn) keysUnder(ctx context.Context, dir, prefix, cursor string) (keys []string, next string, err error) {
+	first := dir + layout.Plain.Escape(prefix)
 	resp, err := c.read(ctx, max(first, cursor, "\x00"),
 		clientv3.WithRange(clientv3.GetPrefixRangeEnd(first)), clientv3.WithKeysOnly(), clientv3.WithLimit(4096))
 	if err != nil {
 		return nil, "", err
 	}
 	for _, kv := range resp.Kvs {
-		escaped, _, claim := strings.Cut(string(kv.Key[len(c.prefix):]), "/")
-		if name, ok := layout.Plain.Unescape(escaped); ok && claim {
-			names = append(names, name)
-		}
+		keys = append(keys, string(kv.Key[len(dir):]))
 	}
 	if resp.More {
-		next = string(resp.Kvs[len(resp.Kvs)-1].Key) + "\x00"
+		next = dir + keys[len(keys)-1] + "\x00"
+		if results := c.resultKey(""); dir == c.prefix && strings.HasPrefix(next, results) { // They may be millions, and none is a claim.
+			next = clientv3.GetPrefixRangeEnd(results)
+		}
 	}
-	return names, next, nil
+	return keys, next, nil
 }
 
 // wasGranted says whether a claim has been granted with its Seq. A new key always queues

@@ -98,12 +98,16 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 	return batch.Recall(ctx, c, name)
 }
 
-func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+func (c *conn) getResults(ctx context.Context, names []string) []outcome {
 	ops := make([]clientv3.Op, len(names))
 	for i, name := range names {
 		ops[i] = clientv3.OpGet(c.resultKey(name))
 	}
-	for i, o := range c.run(ctx, c.send, ops) {
+	return c.run(ctx, c.send, ops)
+}
+
+func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	for i, o := range c.getResults(ctx, names) {
 		if kvs := o.read.GetKvs(); len(kvs) > 0 {
 			report(i, backend.Recalled{Result: kvs[0].Value, Found: true}, nil)
 		} else {
@@ -111,4 +115,47 @@ func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Rep
 		}
 	}
 	return nil
+}
+
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	keys, next, err := c.keysUnder(ctx, c.resultKey(""), prefix, cursor)
+	return layout.Plain.UnescapeAll(keys), next, err
+}
+
+// ReadResults asks each lease for its time left, which the server rounds down to seconds.
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
+	outcomes := c.getResults(ctx, names)
+	byLease := batch.Split(outcomes, report, func(o *outcome) clientv3.LeaseID {
+		if kvs := o.read.GetKvs(); len(kvs) > 0 {
+			return clientv3.LeaseID(kvs[0].Lease)
+		}
+		return clientv3.NoLease
+	})
+	batch.Run(byLease, maxParts, func(id clientv3.LeaseID, outcomes []outcome, report backend.Report[backend.Archived]) error {
+		left := backend.MaxKeep // for a key that someone has taken off its lease
+		if id != clientv3.NoLease {
+			lease, err := c.client.TimeToLive(clientv3.WithRequireLeader(ctx), id)
+			if err != nil {
+				return err
+			}
+			left = time.Duration(min(max(lease.TTL+1, 0), int64(left/time.Second))) * time.Second
+		}
+		for i, o := range outcomes {
+			if kvs := o.read.GetKvs(); len(kvs) > 0 {
+				report(i, backend.Archived{Recalled: backend.Recalled{Result: kvs[0].Value, Found: true}, Left: left}, nil)
+			} else {
+				report(i, backend.Archived{}, o.err)
+			}
+		}
+		return nil
+	})
+	return nil
+}
+
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	if !c.wasGranted(&cl) {
+		return false, nil
+	}
+	resp, err := c.txn(ctx, createdAt(c.key(&cl), cl.Seq), clientv3.OpDelete(c.resultKey(cl.Name)))
+	return err == nil && resp.Succeeded, err
 }

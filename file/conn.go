@@ -133,6 +133,10 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 // visit shows each lock of a stripe, after it has removed what has expired.
 func (s *stripe) visit(ctx context.Context, see func(name string, state queue.State)) error {
 	paths, err := s.files()
+	return cmp.Or(err, s.visitFiles(ctx, paths, see))
+}
+
+func (s *stripe) visitFiles(ctx context.Context, paths []string, see func(name string, state queue.State)) (err error) {
 	for _, path := range paths {
 		if ctx.Err() != nil {
 			return cmp.Or(err, ctx.Err())
@@ -148,17 +152,30 @@ func (s *stripe) visit(ctx context.Context, see func(name string, state queue.St
 	return err
 }
 
-// Names has a page for each stripe.
-func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
-	i, _ := strconv.Atoi(cursor)
-	err = c.stripes[i].visit(ctx, func(name string, state queue.State) {
-		if len(state.Entries) > 0 && strings.HasPrefix(name, prefix) {
+func (c *conn) Names(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.page(ctx, prefix, cursor, func(state queue.State) bool { return len(state.Entries) > 0 })
+}
+
+// page reads some files of one stripe. The cursor is the start of a digest, before which all have been read.
+func (c *conn) page(ctx context.Context, prefix, cursor string, wanted func(queue.State) bool) (names []string, next string, err error) {
+	const mostFiles = 2048
+	i, _ := strconv.ParseInt((cursor + "0")[:1], 16, 0)
+	s := &c.stripes[i]
+	paths, err := s.files()
+	if err != nil {
+		return nil, "", err
+	}
+	first, _ := slices.BinarySearch(paths, filepath.Join(s.dir, cursor))
+	if paths = paths[first:]; len(paths) > mostFiles {
+		paths, next = paths[:mostFiles], filepath.Base(paths[mostFiles])
+	} else if int(i)+1 < len(c.stripes) {
+		next = strconv.FormatInt(i+1, 16)
+	}
+	err = s.visitFiles(ctx, paths, func(name string, state queue.State) {
+		if wanted(state) && strings.HasPrefix(name, prefix) {
 			names = append(names, name)
 		}
 	})
-	if i+1 < len(c.stripes) {
-		next = strconv.Itoa(i + 1)
-	}
 	return names, next, err
 }
 

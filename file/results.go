@@ -34,3 +34,17 @@ func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Rep
 		edit: func(i int, t *queue.Table, now time.Time) backend.Recalled { return t.Recall(names[i], now) },
 	}.run(ctx, c, report)
 }
+
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.page(ctx, prefix, cursor, func(state queue.State) bool { return !state.Result.Expires.IsZero() })
+}
+
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
+	return request[backend.Archived]{names: names,
+		edit: func(i int, t *queue.Table, now time.Time) backend.Archived { return t.ReadResult(names[i], now) },
+	}.run(ctx, c, report)
+}
+
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	return one(ctx, c, cl.Name, func(t *queue.Table, now time.Time) bool { return t.Forget(cl.Name, cl.ID, cl.Seq, now) })
+}

@@ -102,10 +102,11 @@ func (s *stripe) edit(path, name string, p purpose, part selector, change func(t
 	var t queue.Table
 	t.Load(name, state)
 	t.Expire(now)
+	hadResult := t.Recall(name, now).Found
 	change(&t, name, now)
 
 	state = t.Save(name)
-	after, durable := shown.restore(encode(name, state)), !state.Result.Expires.IsZero()
+	after, durable := shown.restore(encode(name, state)), hadResult || !state.Result.Expires.IsZero()
 	switch {
 	case after == nil && exists:
 		return s.folder.remove(path)

@@ -128,7 +128,7 @@ func (s *stripe) overwrite(path string, content []byte, size int, durable bool) 
 	return errors.Join(err, f.Close())
 }
 
-// files lists the stripe's locks.
+// files lists the stripe's locks, in order.
 func (s *stripe) files() (paths []string, err error) {
 	entries, err := os.ReadDir(s.dir)
 	for _, e := range entries {

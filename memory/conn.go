@@ -149,6 +149,20 @@ func (c *conn) RecallAll(_ context.Context, names []string, report backend.Repor
 	return each(c, names, report, func(name *string, now time.Time) backend.Recalled { return c.table.Recall(*name, now) })
 }
 
+func (c *conn) ResultNames(_ context.Context, prefix, _ string) (names []string, next string, err error) {
+	err = c.locked(func(time.Time) { names = c.table.ResultNames(prefix, 0, 1) })
+	return names, "", err
+}
+
+func (c *conn) ReadResults(_ context.Context, names []string, report backend.Report[backend.Archived]) error {
+	return each(c, names, report, func(name *string, now time.Time) backend.Archived { return c.table.ReadResult(*name, now) })
+}
+
+func (c *conn) Forget(_ context.Context, cl backend.Claim) (held bool, err error) {
+	err = c.locked(func(now time.Time) { held = c.table.Forget(cl.Name, cl.ID, cl.Seq, now) })
+	return held, err
+}
+
 func (c *conn) Residue(context.Context) (names []string, err error) {
 	err = c.locked(func(now time.Time) {
 		c.table.Expire(now)

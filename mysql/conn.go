@@ -172,9 +172,13 @@ func (c *conn) releaseMany(ctx context.Context, s *session, claims []backend.Cla
 	return found, err
 }
 
-func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
+func (c *conn) Names(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.namesIn(ctx, "anylock_claims", prefix, cursor)
+}
+
+func (c *conn) namesIn(ctx context.Context, table, prefix, cursor string) (names []string, next string, err error) {
 	const page = 4096
-	names, err = c.column(ctx, fmt.Sprintf("SELECT DISTINCT resource FROM anylock_claims WHERE namespace = %s "+
+	names, err = c.column(ctx, fmt.Sprintf("SELECT DISTINCT resource FROM "+table+" WHERE namespace = %s "+
 		"AND resource > %s AND resource BETWEEN %s AND CONCAT(%[3]s, REPEAT(x'ff', %d)) ORDER BY resource LIMIT %d",
 		c.namespace, literal(cursor), literal(prefix), backend.MaxName, page))
 	if len(names) == page {

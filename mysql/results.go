@@ -86,17 +86,23 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 }
 
 func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
+	return c.ReadResults(ctx, names, func(i int, a backend.Archived, err error) { report(i, a.Recalled, err) })
+}
+
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
 	ctx, cancel := c.outliveCaller(ctx)
 	defer cancel()
-	found := map[string]backend.Recalled{}
+	found := map[string]backend.Archived{}
 	err := c.do(ctx, ordinary, func(s *session) error {
 		// The join always has a row, so a miss reaches the guard with no second round trip.
-		query := s.guarded("SELECT resource, result FROM (SELECT 1) always LEFT JOIN anylock_results ON " + c.rowsNamed(names...) + " AND " + live + " WHERE TRUE")
+		query := s.guarded("SELECT resource, result, COALESCE(expires_us - " + now + ", 0) FROM (SELECT 1) always LEFT JOIN anylock_results ON " +
+			c.rowsNamed(names...) + " AND " + live + " WHERE TRUE")
 		recall := func() error {
 			return s.read(ctx, query, func(rows *sql.Rows) error {
 				var name, result []byte
-				err := rows.Scan(&name, &result)
-				found[string(name)] = backend.Recalled{Result: result, Found: true}
+				var left int64
+				err := rows.Scan(&name, &result, &left)
+				found[string(name)] = backend.Archived{Recalled: backend.Recalled{Result: result, Found: true}, Left: time.Duration(left) * time.Microsecond}
 				return err
 			})
 		}
@@ -112,4 +118,13 @@ func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Rep
 		report(i, found[name], nil)
 	}
 	return nil
+}
+
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.namesIn(ctx, "anylock_results", prefix, cursor)
+}
+
+// Forget stores a result that has long expired, which the sweeper then removes.
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	return c.Remember(ctx, cl, nil, -backend.MaxKeep)
 }

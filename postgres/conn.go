@@ -274,9 +274,13 @@ func (c *conn) remove(ctx context.Context, claims []backend.Claim, deletion stat
 	return nil
 }
 
-func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
+func (c *conn) Names(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.names(ctx, selectNames, prefix, cursor)
+}
+
+func (c *conn) names(ctx context.Context, query, prefix, cursor string) (names []string, next string, err error) {
 	const page = 4096
-	if names, err = c.column(ctx, staleRead(with(selectNames, []byte(cursor), []byte(prefix), page, backend.MaxName))); len(names) == page {
+	if names, err = c.column(ctx, staleRead(with(query, []byte(cursor), []byte(prefix), page, backend.MaxName))); len(names) == page {
 		next = names[page-1]
 	}
 	return names, next, err

@@ -34,17 +34,33 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 }
 
 func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
-	type row struct{ Resource, Result []byte }
+	return c.ReadResults(ctx, names, func(i int, a backend.Archived, err error) { report(i, a.Recalled, err) })
+}
+
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
+	type row struct {
+		Resource, Result []byte
+		Left             int64 // in µs
+	}
 	rows, err := run(ctx, c, newRequest(ordinary, with(selectResults, resources(names))), pgx.RowToStructByPos[row])
 	if err != nil {
 		return err
 	}
-	found := map[string]backend.Recalled{}
+	found := map[string]backend.Archived{}
 	for _, r := range rows {
-		found[string(r.Resource)] = backend.Recalled{Result: r.Result, Found: true}
+		found[string(r.Resource)] = backend.Archived{Recalled: backend.Recalled{Result: r.Result, Found: true}, Left: time.Duration(r.Left) * time.Microsecond}
 	}
 	for i, name := range names {
 		report(i, found[name], nil)
 	}
 	return nil
+}
+
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.names(ctx, selectResultNames, prefix, cursor)
+}
+
+// Forget stores a result that has long expired, which the sweeper then removes.
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	return c.Remember(ctx, cl, nil, -backend.MaxKeep)
 }

@@ -123,9 +123,13 @@ const deleteByID = `
 DELETE FROM anylock_claims WHERE namespace = $1 AND resource = ANY ($2::bytea[])
   AND (cardinality($2::bytea[]) = 1 AND claim = ANY ($3::text[]) OR cardinality($2::bytea[]) > 1 AND (claim = ANY ($3::text[])) IS TRUE)`
 
-// selectNames returns up to $4 names after $2 that start with $3. A name has at most $5 bytes.
-const selectNames = `
-SELECT DISTINCT resource FROM anylock_claims
+const (
+	selectNames       = `SELECT DISTINCT resource FROM anylock_claims` + pageOfNames
+	selectResultNames = `SELECT resource FROM anylock_results` + pageOfNames
+)
+
+// pageOfNames picks up to $4 names after $2 that start with $3. A name has at most $5 bytes.
+const pageOfNames = `
 WHERE namespace = $1 AND resource > $2::bytea AND resource BETWEEN $3::bytea AND $3::bytea || decode(repeat('ff', $5::int), 'hex')
 ORDER BY resource LIMIT $4::int`
 
@@ -156,7 +160,7 @@ const moveToResults = withQueue + `, deleted AS (` + deleteByID + ` RETURNING re
 )
 SELECT claim FROM held`
 
-const selectResults = `SELECT resource, result FROM anylock_results WHERE ` + live
+const selectResults = `SELECT resource, result, (extract(epoch FROM expires - now()) * 1000000)::bigint FROM anylock_results WHERE ` + live
 
 // deleteExpired removes up to $2 rows of each table, and returns the larger count. It waits
 // for no row, since a release could be waiting for one that it has already locked.

@@ -33,6 +33,8 @@ const (
 	opJoin
 	opMembers
 	opRemove
+	opResultNames // its item has the page in Seq, and their number in Keep, or 0 to be told
+	opReadResult
 )
 
 // A command is a batch. Its fields are exported for net/rpc.

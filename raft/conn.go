@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 )
 
@@ -115,10 +114,14 @@ func (c *conn) list(ctx context.Context, op op, prefix string) ([]string, error)
 	if err != nil {
 		return nil, err
 	}
-	for i, key := range r.Names {
-		r.Names[i] = strings.TrimPrefix(key, c.prefix)
+	return c.namesOf(r.Names), nil
+}
+
+func (c *conn) namesOf(keys []string) []string {
+	for i, key := range keys {
+		keys[i] = strings.TrimPrefix(key, c.prefix)
 	}
-	return r.Names, nil
+	return keys
 }
 
 func (c *conn) Names(ctx context.Context, prefix, _ string) ([]string, string, error) {
@@ -131,32 +134,6 @@ func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 	it.Data = cl.Value
 	a, err := c.one(ctx, opSetValue, it)
 	return a.OK, err
-}
-
-func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, keep time.Duration) (bool, error) {
-	r, err := batch.One(ctx, c.RememberAll, backend.Memo{Claim: cl, Result: result, Keep: keep})
-	return r.Held, err
-}
-
-// RememberAll releases nothing. That would take a new kind of log entry, which a node of an earlier
-// release could not apply.
-func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
-	items := make([]item, len(memos))
-	for i := range memos {
-		items[i] = c.item(&memos[i].Claim)
-		items[i].Data, items[i].Keep = memos[i].Result, memos[i].Keep.Microseconds()
-	}
-	return sendItems(ctx, c, opRemember, items, report, func(_ item, a answer) backend.Remembered { return backend.Remembered{Held: a.OK} })
-}
-
-func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	return batch.Recall(ctx, c, name)
-}
-
-func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
-	return sendItems(ctx, c, opRecall, c.named(names), report, func(_ item, a answer) backend.Recalled {
-		return backend.Recalled{Result: a.Result, Found: a.OK}
-	})
 }
 
 func (c *conn) Residue(ctx context.Context) ([]string, error) { return c.list(ctx, opResidue, "") }

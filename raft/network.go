@@ -45,6 +45,7 @@ type reply struct {
 	Err        string
 	Answers    []answer
 	Names      []string
+	Pages      int64 // of which Names are one
 	Members    []Member
 	Hello      hello
 }
@@ -64,6 +65,7 @@ type answer struct {
 	// A node of the first release leaves these out.
 	Order    int64
 	NoResult bool
+	Left     time.Duration // of Result
 }
 
 // errUnsent marks a failure after which a request can be sent again.

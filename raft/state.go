@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -96,6 +97,9 @@ func (s *state) Apply(entry *raft.Log) any {
 	return r
 }
 
+// namesPerPage is large because each page of results costs a pass over all of them.
+const namesPerPage = 1 << 15
+
 // read answers a request that does not go through the log, after a tick has.
 func (s *state) read(cmd *command) *reply {
 	s.mu.Lock()
@@ -114,9 +118,12 @@ func (s *state) read(cmd *command) *reply {
 			r.Names = s.table.Names(it.Key)
 		case opResidue:
 			r.Names = slices.DeleteFunc(s.table.All(), func(key string) bool { return !strings.HasPrefix(key, it.Key) })
-		case opRecall:
-			recalled := s.table.Recall(it.Key, now)
-			a.Result, a.OK = recalled.Result, recalled.Found
+		case opRecall, opReadResult:
+			stored := s.table.ReadResult(it.Key, now)
+			a.Result, a.OK, a.Left = stored.Result, stored.Found, stored.Left
+		case opResultNames:
+			r.Pages = cmp.Or(it.Keep, int64(s.table.Len()/namesPerPage+1))
+			r.Names = s.table.ResultNames(it.Key, it.Seq, r.Pages)
 		default:
 			return &reply{Err: fmt.Sprintf("operation %d is from a later release", cmd.Op)}
 		}

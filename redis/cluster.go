@@ -147,7 +147,7 @@ func (c *conn) primaries(ctx context.Context) map[string]*redis.Client {
 }
 
 // clusterNames scans one primary after another. Its cursor is "<address> <cursor>".
-func (c *conn) clusterNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+func (c *conn) clusterNames(ctx context.Context, l redisq.Listing, cursor string) ([]string, string, error) {
 	primaries := c.primaries(ctx)
 	addrs := slices.Sorted(maps.Keys(primaries))
 	addr, cursor, resumed := strings.Cut(cursor, " ")
@@ -158,7 +158,7 @@ func (c *conn) clusterNames(ctx context.Context, prefix, cursor string) ([]strin
 	if i < 0 || len(addrs) == 0 {
 		return nil, "", errNoPrimary
 	}
-	names, next, err := redisq.NewServer(primaries[addrs[i]]).Names(ctx, c.keys, prefix, cursor)
+	names, next, err := redisq.NewServer(primaries[addrs[i]]).Names(ctx, l, cursor)
 	switch {
 	case next != "":
 		next = addrs[i] + " " + next

@@ -158,10 +158,14 @@ func (c *conn) Inspect(ctx context.Context, names []string, report backend.Repor
 }
 
 func (c *conn) Names(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.list(ctx, c.keys.Locks(prefix), cursor)
+}
+
+func (c *conn) list(ctx context.Context, l redisq.Listing, cursor string) ([]string, string, error) {
 	if c.cluster != nil {
-		return c.clusterNames(ctx, prefix, cursor)
+		return c.clusterNames(ctx, l, cursor)
 	}
-	return c.server.Names(ctx, c.keys, prefix, cursor)
+	return c.server.Names(ctx, l, cursor)
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {

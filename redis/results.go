@@ -31,5 +31,19 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 
 func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
 	return run(ctx, c, names, itself, 0, c.keys.Recall, report,
-		func(_ *string, r redisq.Reply, j int) backend.Recalled { return r.Result(j) })
+		func(_ *string, r redisq.Reply, j int) backend.Recalled { return r.Result(j).Recalled })
+}
+
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.list(ctx, c.keys.Results(prefix), cursor)
+}
+
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
+	return run(ctx, c, names, itself, 0, c.keys.ReadResults, report,
+		func(_ *string, r redisq.Reply, j int) backend.Archived { return r.Result(j) })
+}
+
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	r, err := c.one(ctx, cl.Name, c.replicas, c.keys.Forget(&cl, false))
+	return err == nil && r.Place(0).Present(), err
 }

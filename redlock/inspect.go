@@ -76,13 +76,17 @@ func (c *conn) Inspect(ctx context.Context, names []string, report backend.Repor
 	return nil
 }
 
-// Names scans a majority of the servers, which between them have every claim. Its
+func (c *conn) Names(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.list(ctx, c.keys.Locks(prefix), cursor)
+}
+
+// list scans a majority of the servers, which between them have every claim and result. Its
 // cursor has each server's own, or "-" for one that is done or left out.
-func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string, next string, err error) {
+func (c *conn) list(ctx context.Context, l redisq.Listing, cursor string) (names []string, next string, err error) {
 	cursors := strings.Split(cursor, ",")
 	if cursor != "" {
 		i := slices.IndexFunc(cursors, func(s string) bool { return s != "-" })
-		if names, cursors[i], err = c.nodes[i].Names(ctx, c.keys, prefix, cursors[i]); err != nil {
+		if names, cursors[i], err = c.nodes[i].Names(ctx, l, cursors[i]); err != nil {
 			return nil, "", err
 		}
 	} else {
@@ -91,7 +95,7 @@ func (c *conn) Names(ctx context.Context, prefix, cursor string) (names []string
 			next  string
 		}
 		r := ask(ctx, c, func(n *node) (p page, err error) {
-			p.names, p.next, err = n.Names(ctx, c.keys, prefix, "")
+			p.names, p.next, err = n.Names(ctx, l, "")
 			return p, err
 		})
 		if err := r.await(ctx, nil); err != nil {

@@ -114,6 +114,23 @@ func (r *round[T]) await(ctx context.Context, decided func() bool) error {
 	}
 }
 
+// awaitAll returns an error unless every server answers.
+func (r *round[T]) awaitAll(ctx context.Context) error {
+	const need = "removing a result needs every server"
+	for r.pending > 0 && len(r.failures) == 0 {
+		select {
+		case a := <-r.inbox:
+			r.take(a)
+		case <-ctx.Done():
+			return fmt.Errorf("%s, and %d have not answered: %w", need, r.pending, ctx.Err())
+		}
+	}
+	if len(r.failures) > 0 {
+		return fmt.Errorf("%s: %w", need, r.failures[0])
+	}
+	return nil
+}
+
 func (r *round[T]) take(a answer[T]) {
 	if r.pending--; a.err == nil {
 		r.answers = append(r.answers, a)

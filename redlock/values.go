@@ -66,7 +66,15 @@ func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
 }
 
 func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
-	calls := []*redisq.Call{c.keys.Recall(names)}
+	return c.read(ctx, c.keys.Recall, names, func(i int, a backend.Archived, err error) { report(i, a.Recalled, err) })
+}
+
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
+	return c.read(ctx, c.keys.ReadResults, names, report)
+}
+
+func (c *conn) read(ctx context.Context, build func([]string) *redisq.Call, names []string, report backend.Report[backend.Archived]) error {
+	calls := []*redisq.Call{build(names)}
 	r := ask(ctx, c, func(n *node) (redisq.Reply, error) {
 		got := n.Run(ctx, calls, 0)[0]
 		return got.Reply, got.Err
@@ -83,18 +91,40 @@ func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Rep
 
 // latestResult gives the latest holder's. An earlier one that had lost its majority may
 // still have written to the other servers.
-func latestResult(r *round[redisq.Reply], item int) (latest backend.Recalled, _ error) {
+func latestResult(r *round[redisq.Reply], item int) (latest backend.Archived, _ error) {
 	var highest int64
+	copies := 0
 	for _, a := range r.answers {
 		stored := a.value.Result(item)
 		digits, result, _ := bytes.Cut(stored.Result, []byte(" "))
 		seq, err := strconv.ParseInt(string(digits), 10, 64)
 		if stored.Found && err != nil {
-			return backend.Recalled{}, fmt.Errorf("%w: server %d has a result that cannot be read", backend.ErrInvalid, a.node+1)
+			return backend.Archived{}, fmt.Errorf("%w: server %d has a result that cannot be read", backend.ErrInvalid, a.node+1)
 		}
 		if seq > highest {
-			latest, highest = backend.Recalled{Result: result, Found: true}, seq
+			latest, highest, copies = stored, seq, 0
+			latest.Result = result
+		}
+		if seq == highest {
+			copies++
 		}
 	}
+	latest.Partial = latest.Found && copies < r.majority
 	return latest, nil
+}
+
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	return c.list(ctx, c.keys.Results(prefix), cursor)
+}
+
+// Forget needs every server, since a result that stays on one would be recalled. It asks them all
+// first, so that a server which is down leaves the result whole.
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	if err := c.broadcast(c.keys.Recall([]string{cl.Name})).awaitAll(ctx); err != nil {
+		return false, err
+	}
+	if r, err := batch.One(ctx, c.Renew, cl); err != nil || !r.Alive {
+		return false, err
+	}
+	return true, c.broadcast(c.keys.Forget(&cl, true)).awaitAll(ctx)
 }

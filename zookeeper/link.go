@@ -28,6 +28,7 @@ type link struct {
 	reads            atomic.Int64
 	muted            atomic.Bool // nothing more may reach a server
 	unfiredWatches   atomic.Int32
+	syncs            sync.Map // has a func() to call when the sync of a path has been written
 
 	loggingIn sync.Mutex
 	loggedIn  sync.Map // has each secret.Login that the client has been given

@@ -2,6 +2,7 @@ package zookeeper
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -64,6 +65,28 @@ func (s *session) children(ctx context.Context, path string) ([]string, error) {
 func (s *session) sync(ctx context.Context) error {
 	_, err := call(ctx, s, func(l *link) (string, error) { return l.client.Sync("/") })
 	return err
+}
+
+// syncAhead is sync, but returns once the request has been written or has failed. The server answers
+// a session in order, so reads may follow at once, and count if the returned function gives no error.
+func (s *session) syncAhead(ctx context.Context) (answer func() error) {
+	written, done := make(chan struct{}), make(chan error, 1)
+	onWrite := sync.OnceFunc(func() { close(written) })
+	go func() {
+		_, err := call(ctx, s, func(l *link) (string, error) {
+			path := "/" + rand.Text() // by which the socket knows the request; it need not exist
+			l.syncs.Store(path, onWrite)
+			defer l.syncs.Delete(path)
+			return l.client.Sync(path)
+		})
+		done <- err
+	}()
+	select {
+	case <-written:
+		return sync.OnceValue(func() error { return <-done })
+	case err := <-done:
+		return func() error { return err }
+	}
 }
 
 // passLeader is sync with a quorum behind it. A leader that has been deposed, and does

@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/layout"
 )
 
@@ -112,21 +114,23 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 }
 
 func (c *conn) Recall(ctx context.Context, name string) ([]byte, bool, error) {
-	if err := c.catchUp(ctx); err != nil {
-		return nil, false, err
-	}
-	r, err := c.readResult(ctx, c.session, name)
-	return r.Result, r.Found, err
+	return batch.Recall(ctx, c, name)
 }
 
-// RecallAll reads while its server catches up, so that only a miss takes a second round trip.
 func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Report[backend.Recalled]) error {
-	caughtUp := sync.OnceValue(func() error { return c.catchUp(ctx) })
-	go func() { _ = caughtUp() }()
+	return c.ReadResults(ctx, names, func(i int, a backend.Archived, err error) { report(i, a.Recalled, err) })
+}
+
+// ReadResults reads right behind a sync, since a server that lags may have a result that has been forgotten.
+// That also lets it see every earlier result, if the acquire before it used this session. Otherwise the
+// server may follow a deposed leader, so a miss is read again.
+func (c *conn) ReadResults(ctx context.Context, names []string, report backend.Report[backend.Archived]) error {
+	synced := c.syncAhead(ctx)
+	passed := sync.OnceValue(func() error { return c.passLeader(ctx) })
 	return each(len(names), func(i int) error {
 		r, err := c.readResult(ctx, c.session, names[i])
-		if err == nil && !r.Found {
-			if err = caughtUp(); err == nil {
+		if err = cmp.Or(synced(), err); err == nil && !r.Found && c.pool.size() > 1 {
+			if err = passed(); err == nil {
 				r, err = c.readResult(ctx, c.session, names[i])
 			}
 		}
@@ -135,16 +139,29 @@ func (c *conn) RecallAll(ctx context.Context, names []string, report backend.Rep
 	})
 }
 
-// catchUp lets the first session read every earlier result. The Recall that decides comes after an
-// acquire. If that used this session, a sync is enough. Otherwise the server may follow a deposed leader.
-func (c *conn) catchUp(ctx context.Context) error {
-	if c.pool.size() > 1 {
-		return c.passLeader(ctx)
+func (c *conn) ResultNames(ctx context.Context, prefix, cursor string) ([]string, string, error) {
+	if err := c.sync(ctx); err != nil {
+		return nil, "", err
 	}
-	return c.sync(ctx)
+	names, next, err := layout.ResultNames(ctx, prefix, cursor, c.buckets,
+		func(ctx context.Context, bucket string) ([]string, error) {
+			return c.children(ctx, c.bucketPath(bucket))
+		})
+	return names, next, c.explainDenial(err)
 }
 
-func (c *conn) readResult(ctx context.Context, s *session, name string) (r backend.Recalled, err error) {
+// Forget leaves the result's entry in its bucket, for the sweep.
+func (c *conn) Forget(ctx context.Context, cl backend.Claim) (bool, error) {
+	s := c.pool.holderOf(&cl)
+	if s == nil {
+		return false, nil
+	}
+	_, failed, err := s.multi(ctx, exists(c.path(&cl)), &zk.DeleteRequest{Path: c.resultPath(layout.Plain.Escape(cl.Name)), Version: -1})
+	err = c.explainDenial(ignore(err, zk.ErrNoNode))
+	return err == nil && failed != 0, err
+}
+
+func (c *conn) readResult(ctx context.Context, s *session, name string) (r backend.Archived, err error) {
 	if c.clock.known() {
 		c.expirer.Start()
 	}
@@ -156,15 +173,16 @@ func (c *conn) readResult(ctx context.Context, s *session, name string) (r backe
 		}
 		return r, c.explainDenial(err)
 	}
-	r.Result, r.Found, err = layout.Unexpired(n.data, c.clock.earliest())
-	return r, err
+	return layout.Unexpired(n.data, c.clock.earliest())
+}
+
+func (c *conn) buckets(ctx context.Context) ([]string, error) {
+	return c.children(ctx, c.root+"/"+layout.Expiries)
 }
 
 func (c *conn) expire(ctx context.Context) time.Duration {
-	top := c.root + "/" + layout.Expiries
-	return layout.Sweep(ctx, c.clock.earliest,
-		func(ctx context.Context) ([]string, error) { return c.children(ctx, top) },
-		func(ctx context.Context, bucket string) error { return c.emptyBucket(ctx, top+"/"+bucket) })
+	return layout.Sweep(ctx, c.clock.earliest, c.buckets,
+		func(ctx context.Context, bucket string) error { return c.emptyBucket(ctx, c.bucketPath(bucket)) })
 }
 
 // emptyBucket leaves a result that has been replaced, which has another entry.

@@ -10,14 +10,14 @@ import (
 	"time"
 )
 
-// Two operation codes of ZooKeeper's protocol.
-const opSetAuth, opSetWatches = 100, 101
+// Some operation codes of ZooKeeper's protocol.
+const opSync, opSetAuth, opSetWatches = 9, 100, 101
 
 // opCode takes a request after the handshake. go-zookeeper writes each whole, and its length and
 // its ID come first.
 func opCode(request []byte) uint32 { return binary.BigEndian.Uint32(request[8:]) }
 
-// A socket reads the session timeout from the server's first message, and obeys link.muted.
+// A socket reads the session timeout from the server's first message, and serves link.muted and link.syncs.
 type socket struct {
 	net.Conn
 	link    *link
@@ -52,6 +52,11 @@ func (s *socket) Write(p []byte) (int, error) {
 	n, err := 0, net.ErrClosed
 	if !s.link.muted.Load() {
 		n, err = s.Conn.Write(p)
+	}
+	if len(s.head) == headSize && opCode(p) == opSync {
+		if written, ok := s.link.syncs.LoadAndDelete(string(p[16:])); ok { // The path follows its length.
+			written.(func())()
+		}
 	}
 	// A login's failure must show in the next Read. If it showed here, go-zookeeper would answer
 	// the request twice, on a channel with room for one answer, and never reconnect.

@@ -13,6 +13,16 @@ func One[T, R any](ctx context.Context, method func(context.Context, []T, backen
 	return result, cmp.Or(err, failure)
 }
 
+// All calls a batch method, and returns all its results or an error.
+func All[T, R any](ctx context.Context, method func(context.Context, []T, backend.Report[R]) error, items []T) ([]R, error) {
+	results, errs := make([]R, len(items)), make([]error, len(items))
+	failure := method(ctx, items, func(i int, r R, err error) { results[i], errs[i] = r, err })
+	return results, cmp.Or(failure, cmp.Or(errs...))
+}
+
+// A Listing is a driver's Names or ResultNames.
+type Listing func(ctx context.Context, prefix, cursor string) (names []string, next string, err error)
+
 // Recall is backend.Conn's, for a driver that has RecallAll.
 func Recall(ctx context.Context, r backend.Recorder, name string) (result []byte, found bool, err error) {
 	recalled, err := One(ctx, r.RecallAll, name)

@@ -8,7 +8,10 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/anylock/anylock/backend"
 )
 
 // Stores that cannot expire a result keep it under Results, with an empty entry
@@ -34,18 +37,18 @@ func parseResult(stored []byte) (result []byte, expires time.Time, err error) {
 }
 
 // Unexpired returns a stored result, unless it has expired.
-func Unexpired(stored []byte, now time.Time) (result []byte, found bool, err error) {
+func Unexpired(stored []byte, now time.Time) (backend.Archived, error) {
 	result, expires, err := parseResult(stored)
 	if err != nil || now.After(expires) {
-		return nil, false, err
+		return backend.Archived{}, err
 	}
-	return result, true, nil
+	return backend.Archived{Recalled: backend.Recalled{Result: result, Found: true}, Left: expires.Sub(now)}, nil
 }
 
 // Expired says whether a stored result can be removed. One that cannot be read stays.
 func Expired(stored []byte, now time.Time) bool {
-	_, found, err := Unexpired(stored, now)
-	return !found && err == nil
+	a, err := Unexpired(stored, now)
+	return !a.Found && err == nil
 }
 
 // Bucket returns the name of the bucket for a result: the Unix second by which all
@@ -79,4 +82,24 @@ func Sweep(ctx context.Context, now func() time.Time, list func(context.Context)
 		}
 	}
 	return 0
+}
+
+// ResultNames is that of backend.Archive, from the functions that list the buckets and the entries of
+// one. These stores have no pages of their own, so each bucket is one.
+func ResultNames(ctx context.Context, prefix, cursor string, list func(context.Context) ([]string, error),
+	entries func(context.Context, string) ([]string, error),
+) (names []string, next string, err error) {
+	buckets, err := list(ctx)
+	buckets = slices.DeleteFunc(buckets, func(bucket string) bool { return bucket <= cursor })
+	if err != nil || len(buckets) == 0 {
+		return nil, "", err
+	}
+	next = slices.Min(buckets)
+	keys, err := entries(ctx, next)
+	for _, key := range keys {
+		if name, ok := Plain.Unescape(path.Base(key)); ok && strings.HasPrefix(name, prefix) {
+			names = append(names, name)
+		}
+	}
+	return names, next, err
 }

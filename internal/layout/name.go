@@ -58,6 +58,16 @@ func (a Alphabet) Unescape(key string) (string, bool) {
 	return string(name), key != "" && a.Escape(string(name)) == key
 }
 
+// UnescapeAll returns the names of those keys that have one.
+func (a Alphabet) UnescapeAll(keys []string) (names []string) {
+	for _, key := range keys {
+		if name, ok := a.Unescape(key); ok {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // Prefix returns the namespace with its separator, which an empty one drops.
 func Prefix(namespace, separator string) string {
 	if namespace == "" {

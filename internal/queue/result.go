@@ -2,6 +2,8 @@ package queue
 
 import (
 	"bytes"
+	"hash/crc32"
+	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -45,10 +47,35 @@ func (t *Table) setResult(name string, r Result) {
 	t.results[name] = r
 }
 
+// Forget removes the result under a claim's name, if the claim has the grant numbered seq.
+func (t *Table) Forget(name, id string, seq int64, now time.Time) bool {
+	held := t.holder(name, id, seq, now) != nil
+	if held {
+		delete(t.results, name)
+	}
+	return held
+}
+
 // Recall returns a copy of the result stored under a name, unless it has expired.
 func (t *Table) Recall(name string, now time.Time) backend.Recalled {
+	return t.ReadResult(name, now).Recalled
+}
+
+// ReadResult is Recall with the result's time left.
+func (t *Table) ReadResult(name string, now time.Time) backend.Archived {
 	if r, ok := t.results[name]; ok && r.Expires.After(now) {
-		return backend.Recalled{Result: bytes.Clone(r.Value), Found: true}
+		return backend.Archived{Recalled: backend.Recalled{Result: bytes.Clone(r.Value), Found: true}, Left: r.Expires.Sub(now)}
 	}
-	return backend.Recalled{}
+	return backend.Archived{}
+}
+
+// ResultNames lists the names with results that start with prefix and are on a page, from 0. A name's
+// page depends on its hash, so no page needs a sort, and all copies of a Table agree.
+func (t *Table) ResultNames(prefix string, page, pages int64) (names []string) {
+	for name := range t.results {
+		if strings.HasPrefix(name, prefix) && int64(crc32.ChecksumIEEE([]byte(name)))%pages == page {
+			names = append(names, name)
+		}
+	}
+	return names
 }

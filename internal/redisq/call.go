@@ -169,6 +169,22 @@ func (k Keys) Recall(names []string) *Call {
 	return c
 }
 
+// ReadResults is Recall, and its reply also has the time left.
+func (k Keys) ReadResults(names []string) *Call {
+	c := k.Recall(names)
+	c.script = archived
+	return c
+}
+
+// Forget removes a holder's result. Its [Place] is granted if the claim holds. With numbered, for
+// results that start with a Seq and a space, it removes any that is not from a later holder.
+func (k Keys) Forget(cl *backend.Claim, numbered bool) *Call {
+	c := k.call(forget, 1, 3)
+	c.usesResults = true
+	c.add(cl.Name, cl.ID, cl.Seq, numbered)
+	return c
+}
+
 // Inspect reads queues. Its reply has [Reply.Entries].
 func (k Keys) Inspect(names []string) *Call { return k.read(inspect, names) }
 

@@ -53,12 +53,14 @@ func (r Reply) allPresent() bool {
 	return true
 }
 
-// Result returns what a Recall found for item i.
-func (r Reply) Result(i int) backend.Recalled {
-	if text, ok := r.items[2*i+1].(string); ok {
-		return backend.Recalled{Result: []byte(text), Found: true}
+// Result returns what a Recall or a ReadResults found for item i.
+func (r Reply) Result(i int) backend.Archived {
+	text, found := r.items[2*i+1].(string)
+	if !found {
+		return backend.Archived{}
 	}
-	return backend.Recalled{}
+	left, _ := r.items[2*i].(int64)
+	return backend.Archived{Recalled: backend.Recalled{Result: []byte(text), Found: true}, Left: time.Duration(left+1) * time.Millisecond}
 }
 
 // IDs returns item i's holders.

@@ -12,13 +12,24 @@ import (
 	"github.com/anylock/anylock/internal/layout"
 )
 
+// A Listing picks the keys of one kind whose names start with a prefix.
+type Listing struct{ before, prefix, after string }
+
+// Locks is the Listing of main keys.
+func (k Keys) Locks(prefix string) Listing { return Listing{k.prefix, layout.Redis.Escape(prefix), ""} }
+
+// Results is the Listing of results.
+func (k Keys) Results(prefix string) Listing {
+	return Listing{strings.TrimSuffix(k.side("r", k.prefix), "}"), layout.Redis.Escape(prefix), "}"}
+}
+
 // Names is as in backend.Conn, for one server.
-func (s Server) Names(ctx context.Context, k Keys, prefix, cursor string) (names []string, next string, err error) {
+func (s Server) Names(ctx context.Context, l Listing, cursor string) (names []string, next string, err error) {
 	at, _ := strconv.ParseUint(cursor, 10, 64)
 	scan, err := Bound(ctx, s, func() (*redis.ScanCmd, error) {
 		// A key has none of the characters that are special in a pattern.
 		for idle := s.idleConnections(); ; idle-- {
-			cmd := s.Client.ScanType(ctx, at, k.Lock(prefix)+"*", 2000, "string")
+			cmd := s.Client.ScanType(ctx, at, l.before+l.prefix+"*", 2000, "string")
 			if idle == 0 || !staleConnection(cmd.Err()) {
 				return cmd, cmd.Err()
 			}
@@ -29,7 +40,7 @@ func (s Server) Names(ctx context.Context, k Keys, prefix, cursor string) (names
 	}
 	keys, at := scan.Val()
 	for _, key := range keys {
-		if name, ok := layout.Redis.Unescape(strings.TrimPrefix(key, k.prefix)); ok {
+		if name, ok := layout.Redis.Unescape(strings.TrimSuffix(strings.TrimPrefix(key, l.before), l.after)); ok {
 			names = append(names, name)
 		}
 	}

@@ -33,6 +33,8 @@ var (
 	write    = load("lib", "queue", "write")
 	remember = load("lib", "queue", "remember")
 	recall   = load("lib", "recall")
+	archived = load("lib", "results")
+	forget   = load("lib", "forget")
 	inspect  = load("lib", "inspect")
 	voters   = load("lib", "voters")
 )

@@ -116,10 +116,19 @@ func (f *Fence) Guard(ctx context.Context, tx *sql.Tx, resource string, token in
 		return fmt.Errorf("fence %.80q: %w: %w", resource, ErrConflict, err)
 	case err != nil:
 		return fmt.Errorf("fence %.80q: %w", resource, err)
+	case farBelow(token, highest):
+		return fmt.Errorf("fence %.80q: %w: %d is far below %d; if the lock's store was changed or restored, its URL needs a token_base",
+			resource, ErrStale, token, highest)
 	case highest > token:
 		return fmt.Errorf("fence %.80q: %w: %d is below %d", resource, ErrStale, token, highest)
 	}
 	return nil
+}
+
+// farBelow says whether a token is too low to be that of a holder who was only paused: it is a
+// small part of a large one, or behind by a year of a store that numbers its grants by the clock.
+func farBelow(token, highest int64) bool {
+	return highest-token >= 1<<53 || highest >= 1<<20 && token < highest/16
 }
 
 func (f *Fence) raise(ctx context.Context, tx *sql.Tx, resource []byte, token int64) (highest int64, err error) {

@@ -166,7 +166,11 @@ func (s *shop) testGuard(t *testing.T) {
 		time.Sleep(200 * time.Millisecond)
 		return sell(tx)
 	}))
-	storetest.Is(t, <-late, fence.ErrStale)
+	for err, far := range map[error]bool{<-late: false, s.fence.Do(ctx, resource, 512, sell): true, s.fence.Do(ctx, resource, 1<<62-1<<54, sell): true} {
+		if storetest.Is(t, err, fence.ErrStale); strings.Contains(err.Error(), "token_base") != far {
+			t.Errorf("got %v", err)
+		}
+	}
 	storetest.Must(t, s.fence.Do(ctx, resource, 1<<62+1, sell)) // the same lease again
 	storetest.Must(t, s.fence.Do(ctx, resource+" ", 1, sell))   // another resource
 	s.hasSold(t, 3)

@@ -18,7 +18,7 @@ LINT := $(LINT_HOME)/bin/golangci-lint
 # Every test, on real servers. None is skipped for want of one.
 # The drivers take longest, so they start first.
 test:
-	scripts/with-servers $(GO_TEST) $(DRIVERS) ./...
+	scripts/with-servers $(GO_TEST) $(DRIVERS) ./internal/move/integration ./...
 	set -e; for module in $(SIDE_MODULES); do (cd $$module && $(CURDIR)/scripts/with-servers $(GO_TEST) ./...); done
 
 lint: $(LINT)
@@ -48,11 +48,11 @@ api:
 
 # GRANTS sets the length of the run, which takes about half an hour on two cores as it is.
 simulate:
-	go test ./internal/engine -count=1 -race=false -v -timeout=24h -run TestSimulation -grants $(or $(GRANTS),100000000)
+	go test ./internal/engine -count=1 -race=false -v -timeout=24h -run TestSimulat -grants $(or $(GRANTS),100000000)
 
 # The simulator must pass on the code as it is, and fail on each deliberate bug.
 mutants:
-	go test ./internal/engine -count=1 -race=false -run TestSimulation -grants 500000
+	go test ./internal/engine -count=1 -race=false -run TestSimulat -grants 500000
 	go test ./internal/guards -count=1 -race=false -timeout=1h -run TestMutants -mutate
 
 # One store runs at a time, because each needs about two cores. With a quarter of that, etcd takes

@@ -13,6 +13,7 @@ import (
 	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/engine"
 	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/move"
 	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/transport"
 )
@@ -71,7 +72,7 @@ func Open(ctx context.Context, url string, opts ...ClientOption) (c *Client, err
 	if err != nil {
 		return nil, &Error{Op: "open", Backend: target.URL.Scheme, Err: err}
 	}
-	b, err := target.Driver.Open(target.URL)
+	b, err := move.Backend(target, func(string) string { return cfg.OldNamespace })
 	if err == nil {
 		c, err = connect(b, cfg)
 	}
@@ -122,12 +123,12 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 		endLife: cfg.endLife, draining: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	c.transport = transport.New(conn, transport.Config{
-		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: func() string { return newID(new([16]byte)) },
+		Timeout: cfg.Timeout, Secrets: cfg.secrets, NewID: func() string { return newID(new([16]byte), "") },
 		OnReply: c.onReply, OnRenewalFailure: c.onRenewalFailure, OnOutage: c.onOutage,
 	})
 	c.engine = engine.New(time.Now(), engine.Config{
 		Info: c.info, Owner: cfg.Owner, Timeout: cfg.Timeout, Lookahead: lookahead,
-		NewID: func() string { return newID(&c.idBytes) }, Backoff: pace.Backoff, Down: c.transport.Down,
+		NewID: func() string { return newID(&c.idBytes, cfg.idMark) }, Backoff: pace.Backoff, Down: c.transport.Down,
 	})
 	return c, nil
 }
@@ -135,10 +136,11 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 // lookahead lets a parked claim's Check be answered well before its turn, even if each hold is short.
 const lookahead = 8
 
-// newID takes the memory for its random bytes, which some builds would otherwise allocate.
-func newID(id *[16]byte) string {
+// newID returns one that ends with mark. It takes the memory for its random bytes, which some builds
+// would otherwise allocate.
+func newID(id *[16]byte, mark string) string {
 	_, _ = rand.Read(id[:]) // never fails
-	return hex.EncodeToString(id[:])
+	return hex.EncodeToString(id[len(mark)/2:]) + mark
 }
 
 // Backend returns the name of the client's backend, such as "redis".

@@ -6,17 +6,15 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"regexp"
 	"time"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/move"
 	"github.com/anylock/anylock/internal/secret"
 	"github.com/anylock/anylock/internal/transport"
 )
-
-var namespaceSyntax = regexp.MustCompile(`^[A-Za-z0-9_.:/-]{0,128}$`)
 
 // A ClientOption configures a [Client]. It overrides the URL's parameter of the
 // same meaning.
@@ -32,15 +30,16 @@ type config struct {
 	// Open takes these from the URL.
 	secrets  *secret.Keeper
 	alphabet *layout.Alphabet // nil unless names must be plain
+	idMark   string           // ends each claim's ID during a move
 
 	endLife context.CancelFunc // as in Client
 }
 
 // WithNamespace keeps applications on one store apart. It is the prefix of all
 // keys: at most 128 letters, digits and the characters _ - . : and /. The default
-// is "anylock". An empty one lets names be whole keys.
+// is "anylock". An empty one lets names be whole keys. During a move it applies to both stores.
 func WithNamespace(namespace string) ClientOption {
-	return func(c *config) { c.Namespace = namespace }
+	return func(c *config) { c.Namespace, c.OldNamespace = namespace, namespace }
 }
 
 // WithDefaultTTL sets the TTL of acquires without [WithTTL]. The default is 15 s.
@@ -61,7 +60,7 @@ func WithOwner(owner string) ClientOption {
 }
 
 // WithTLS makes [Open] connect with this configuration, in place of the URL's
-// tls parameters.
+// tls parameters. During a move it applies to the new store alone, as [WithCredentials] does.
 func WithTLS(t *tls.Config) ClientOption {
 	return func(c *config) { c.tls = t }
 }
@@ -97,10 +96,9 @@ func defaultConfig() config {
 	if err != nil {
 		host = "unknown"
 	}
-	return config{Options: dsn.Options{
-		Settings: backend.Settings{Namespace: "anylock", TTL: 15 * time.Second, Timeout: 3 * time.Second},
-		Owner:    fmt.Sprintf("%.200s:%d", host, os.Getpid()),
-	}}
+	options := dsn.DefaultOptions()
+	options.Owner = fmt.Sprintf("%.200s:%d", host, os.Getpid())
+	return config{Options: options}
 }
 
 // apply applies opts and checks the outcome.
@@ -110,9 +108,9 @@ func (c *config) apply(opts []ClientOption) error {
 			opt(c)
 		}
 	}
-	switch {
-	case !namespaceSyntax.MatchString(c.Namespace):
-		return invalid("a namespace must be at most 128 letters, digits and the characters _ - . : /")
+	switch err := dsn.CheckNamespace(c.Namespace); {
+	case err != nil:
+		return invalid("%w", err)
 	case c.Timeout < time.Millisecond || c.Timeout > time.Hour:
 		return invalid("the timeout must be from 1ms to 1h, not %v (in a URL a bare number is seconds)", c.Timeout)
 	case len(c.Owner) > backend.MaxOwner:
@@ -127,6 +125,9 @@ func (c *config) apply(opts []ClientOption) error {
 // life ends with the client.
 func (c *config) aimAt(ctx, life context.Context, target *dsn.Target) error {
 	c.secrets = target.Secrets
+	if target.Old != nil {
+		c.idMark = move.Mark(*target.TokenBase)
+	}
 	if c.PlainNames {
 		c.alphabet = target.Alphabet
 	}

@@ -82,8 +82,8 @@ type Standing struct {
 	// give one that is not empty if it needs to tell such claims from others.
 	Ref string
 
-	// TTL is what the store really applies. Only Acquire sets it, and zero means
-	// the claim's own.
+	// TTL is what the store really applies. From Acquire, zero means the claim's own.
+	// Check may shorten it, and must then give From too.
 	TTL time.Duration
 
 	// From is a reading of time.Now, such that the store keeps the claim until

@@ -3,32 +3,60 @@ package conformance
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/layout"
+	"github.com/anylock/anylock/internal/move"
 )
 
 // timeout is that of clients which are not meant to time out.
 const timeout = 2 * slack
 
-// target parses a URL as anylock.Open would, and returns its namespace too.
-func (t *trial) target(url string) (dsn.Target, string) {
-	options := dsn.Options{Settings: backend.Settings{Namespace: "anylock"}}
-	target, err := dsn.Parse(url, &options)
-	t.ok(err)
-	if target.URL.Scheme == "mem" && len(target.URL.Hosts) == 0 { // its clients would not meet
-		target.URL.Hosts = []string{"conformance"}
-	}
-	return target, layout.Prefix(options.Namespace, cmp.Or(target.Driver.Separator, "/"))
+// A place is a parsed URL.
+type place struct {
+	dsn.Target
+	// parent is what the suite's namespaces start with, so that they are inside the URL's own, where
+	// the account has its rights. oldParent is the same for the store in from.
+	parent, oldParent string
 }
 
-func (t *trial) backend(url string) (backend.Backend, string) {
-	target, namespace := t.target(url)
-	b, err := target.Driver.Open(target.URL)
+// parse parses a URL as anylock.Open would.
+func parse(url string) (place, error) {
+	options := dsn.DefaultOptions()
+	target, err := dsn.Parse(url, &options)
+	if err != nil {
+		return place{}, err
+	}
+	prepare := func(target *dsn.Target, namespace, memory string) string {
+		if target.URL.Scheme == "mem" && len(target.URL.Hosts) == 0 { // its clients would not meet
+			target.URL.Hosts = []string{memory}
+		}
+		return layout.Prefix(namespace, cmp.Or(target.Driver.Separator, "/"))
+	}
+	p := place{Target: target}
+	if p.parent = prepare(&p.Target, options.Namespace, "conformance"); p.Old != nil {
+		p.oldParent = prepare(p.Old, options.OldNamespace, "conformance-old")
+	}
+	return p, nil
+}
+
+func (p place) open() (backend.Backend, error) {
+	return move.Backend(p.Target, func(namespace string) string { return p.oldParent + strings.TrimPrefix(namespace, p.parent) })
+}
+
+func (t *trial) place(url string) place {
+	p, err := parse(url)
 	t.ok(err)
-	return b, namespace
+	return p
+}
+
+func (t *trial) backend(url string) backend.Backend {
+	b, err := t.place(url).open()
+	t.ok(err)
+	return b
 }
 
 // A client is an anylock.Client whose link to the store a case can watch and break.

@@ -18,8 +18,7 @@ func newNamespace() string { return "check-" + strings.ToLower(rand.Text()[:10])
 // prepareNamespace puts the trial's namespace inside the URL's, where the account
 // has its rights, and arranges for its removal.
 func (t *trial) prepareNamespace() {
-	_, parent := t.backend(t.store.URL)
-	t.namespace = parent + t.namespace
+	t.namespace = t.place(t.store.URL).parent + t.namespace
 	t.purgeLater(t.namespace)
 }
 
@@ -39,8 +38,7 @@ func (t *trial) purgeLater(namespace string) {
 
 // openAuditor connects to a namespace. The Auditor is nil if the driver is none.
 func (t *trial) openAuditor(namespace string) (_ backend.Auditor, hangUp func()) {
-	b, _ := t.backend(t.store.URL)
-	conn, err := b.Connect(backend.Settings{Namespace: namespace, TTL: longTTL, Timeout: timeout})
+	conn, err := t.backend(t.store.URL).Connect(backend.Settings{Namespace: namespace, TTL: longTTL, Timeout: timeout})
 	t.ok(err)
 	a, _ := conn.(backend.Auditor)
 	return a, sync.OnceFunc(func() {

@@ -31,8 +31,7 @@ func serveAsChild(t *testing.T) bool {
 		return false
 	}
 	ctx := context.Background()
-	c, err := anylock.Open(ctx, url, anylock.WithNamespace(os.Getenv(childNamespace)),
-		anylock.WithDefaultTTL(shortTTL), anylock.WithTimeout(timeout))
+	c, err := openChild(url)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,6 +52,18 @@ func serveAsChild(t *testing.T) bool {
 	}
 	fmt.Println(childSays + fmt.Sprint(errors.Is(lost, anylock.ErrLost), errors.Is(unlock, anylock.ErrLost), errors.Is(err, anylock.ErrUnrecorded)))
 	return true
+}
+
+func openChild(url string) (*anylock.Client, error) {
+	p, err := parse(url)
+	if err != nil {
+		return nil, err
+	}
+	b, err := p.open()
+	if err != nil {
+		return nil, err
+	}
+	return anylock.New(b, anylock.WithNamespace(os.Getenv(childNamespace)), anylock.WithDefaultTTL(shortTTL), anylock.WithTimeout(timeout))
 }
 
 // A child is another process, which holds the lock "x" and runs the Once of "k".

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	neturl "net/url"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -42,7 +43,7 @@ func (t *trial) newLink(r route) *link {
 		l.tap.latency += l.latency
 	}
 	l.eachRelay(l.slowDown)
-	l.store, _ = t.backend(url)
+	l.store = t.backend(url)
 	return l
 }
 
@@ -52,7 +53,7 @@ func (t *trial) relayed(addrs []string) (url string, relays []*relay.Relay) {
 		r, err := relay.Start(addr)
 		t.ok(err)
 		t.cleanup(r.Close)
-		relays, pairs = append(relays, r), append(pairs, addr, r.Addr())
+		relays, pairs = append(relays, r), append(pairs, addr, r.Addr(), neturl.QueryEscape(addr), neturl.QueryEscape(r.Addr())) // as in from
 	}
 	return strings.NewReplacer(pairs...).Replace(t.store.URL), relays
 }

@@ -76,7 +76,7 @@ func noSecretInOutput(t *trial) {
 
 // secretsCanRotate cannot change a server's password, so it changes the client's, from one that does not work.
 func secretsCanRotate(t *trial) {
-	target, _ := t.target(t.store.URL)
+	target := t.place(t.store.URL)
 	written := target.URL
 	var rotated, asked atomic.Bool
 	target.SetCredentials(func(ctx context.Context) (user, password string, err error) {
@@ -88,7 +88,7 @@ func secretsCanRotate(t *trial) {
 		}
 		return written.User, "not-" + written.Password, nil
 	})
-	b, err := target.Driver.Open(target.URL)
+	b, err := target.open()
 	t.ok(err)
 	c, err := anylock.New(b, anylock.WithNamespace(t.namespace), anylock.WithTimeout(timeout))
 	t.ok(err)

@@ -14,6 +14,8 @@ jobs:
         target: [lint, guards, mutants, cross, test]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # A test builds the first release.
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

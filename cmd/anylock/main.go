@@ -97,7 +97,7 @@ func exitOf(err error) exit {
 
 // A URL in the wrong place comes back in an error about the arguments. Each line is a form that may have a secret.
 var strayURL = regexp.MustCompile(`(?i)` + strings.Join([]string{
-	`(://)\S*(?::\S*@|token=|pass\w*=|pwd=)\S*`,
+	`(://)\S*(?::\S*@|token=|pass\w*=|pwd=|from=)\S*`,
 	`((?:redis|valkey|redlock|sentinel|unix)[\w+-]*://)\S*@\S*`, // a password without a user
 	`(:)[^\s/].*@(?:tcp[46]?\(|unix\(|/)\S*`,                    // MySQL's DSN
 	`(password\s*=).*`,                                          // libpq's keywords
@@ -127,7 +127,7 @@ func newRoot() *cobra.Command {
 	})
 	s := &store{flags: root.PersistentFlags()}
 	s.flags.StringVar(&s.flag, "url", "", "the store (default $ANYLOCK_URL, or else a folder on this machine)")
-	root.AddCommand(newRun(s), newList(s), newInspect(s), newUnlock(s), newConsole(s), newCompare(), newSchema(), newRaft(s),
+	root.AddCommand(newRun(s), newList(s), newInspect(s), newUnlock(s), newConsole(s), newCompare(), newMove(s), newSchema(), newRaft(s),
 		&cobra.Command{Use: "version", Short: "Print the version", Args: exactly(0), Run: func(*cobra.Command, []string) {
 			fmt.Println("anylock version", root.Version)
 		}})

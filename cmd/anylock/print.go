@@ -12,12 +12,14 @@ import (
 
 // printJSON also escapes the controls that JSON allows, since it may go to a terminal.
 func printJSON[T any](value T) error {
-	encoded, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
+	var encoded, out strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false) // A URL is copied from here, with its &.
+	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	var out strings.Builder
-	for _, r := range string(encoded) {
+	for _, r := range encoded.String() {
 		if r == '\n' || unicode.IsPrint(r) {
 			out.WriteRune(r)
 			continue
@@ -26,7 +28,7 @@ func printJSON[T any](value T) error {
 			fmt.Fprintf(&out, `\u%04x`, unit)
 		}
 	}
-	_, err = fmt.Println(out.String())
+	_, err := fmt.Print(out.String())
 	return failed(err)
 }
 

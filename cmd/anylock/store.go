@@ -25,13 +25,17 @@ type store struct {
 	retryUntil time.Time
 }
 
-// url does not take an empty setting for none: a script that meant to give a store
+// given does not take an empty setting for none: a script that meant to give a store
 // must not run under a lock that covers one machine.
-func (s *store) url() (string, error) {
+func (s *store) given() (url string, ok bool) {
 	if s.flags.Changed("url") {
-		return s.flag, nil
+		return s.flag, true
 	}
-	if u, ok := os.LookupEnv("ANYLOCK_URL"); ok {
+	return os.LookupEnv("ANYLOCK_URL")
+}
+
+func (s *store) url() (string, error) {
+	if u, ok := s.given(); ok {
 		return u, nil
 	}
 	cache, err := os.UserCacheDir()

@@ -38,7 +38,7 @@ func TestURLsAsPeopleWriteThem(t *testing.T) {
 func TestCommonParameters(t *testing.T) {
 	got := Options{Settings: backend.Settings{Namespace: "default"}}
 	_, err := Parse("db://h?namespace=&ttl=1.5&timeout=200ms&owner=a%20b&connect=lazy", &got)
-	if want := (Options{backend.Settings{TTL: 1500 * time.Millisecond, Timeout: 200 * time.Millisecond}, "a b", true, false}); err != nil || got != want {
+	if want := (Options{Settings: backend.Settings{TTL: 1500 * time.Millisecond, Timeout: 200 * time.Millisecond}, Owner: "a b", Lazy: true}); err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,7 +17,7 @@ import (
 var (
 	firstParams = []string{"namespace", "ttl", "timeout", "owner", "password_file", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name"}
 	// laterParams are left to a driver that takes them as its own, since it may be older than they are.
-	laterParams = []string{"tls_verify", "connect", "names"}
+	laterParams = []string{"tls_verify", "connect", "names", "from", "token_base"}
 )
 
 // Options are the settings of a client that a URL can give.
@@ -25,6 +26,23 @@ type Options struct {
 	Owner      string
 	Lazy       bool
 	PlainNames bool
+	// OldNamespace is that of the URL in from.
+	OldNamespace string
+}
+
+// DefaultOptions are those of a URL that sets none, but for the Owner.
+func DefaultOptions() Options {
+	return Options{Settings: backend.Settings{Namespace: "anylock", TTL: 15 * time.Second, Timeout: 3 * time.Second}}
+}
+
+var namespaceSyntax = regexp.MustCompile(`^[A-Za-z0-9_.:/-]{0,128}$`)
+
+// CheckNamespace returns an error if a namespace cannot be used.
+func CheckNamespace(namespace string) error {
+	if !namespaceSyntax.MatchString(namespace) {
+		return errors.New("a namespace must be at most 128 letters, digits and the characters _ - . : /")
+	}
+	return nil
 }
 
 // takeCommon checks the names of a URL's parameters, and moves out those that every driver has.

@@ -22,12 +22,17 @@ type Target struct {
 	Alphabet *layout.Alphabet
 	// Foreign is set for someone else's driver, which may not know of backend.URL.Credentials.
 	Foreign bool
+	// TokenBase and Old are nil unless the URL has token_base and from. Old shares Secrets.
+	TokenBase *int64
+	Old       *Target
 
 	user string // as the URL gives it, even if that is taken for the password
 }
 
 // Parse reads a URL. It changes those fields of opts that the URL sets.
-func Parse(raw string, opts *Options) (Target, error) {
+func Parse(raw string, opts *Options) (Target, error) { return parse(raw, opts, &secret.Keeper{}) }
+
+func parse(raw string, opts *Options, secrets *secret.Keeper) (Target, error) {
 	u, err := split(raw)
 	if err != nil {
 		return Target{}, err
@@ -38,7 +43,7 @@ func Parse(raw string, opts *Options) (Target, error) {
 		return Target{}, err
 	}
 	dialect := dialectOf(u.Scheme)
-	t := Target{Driver: driver, Secrets: &secret.Keeper{}, Foreign: dialect == nil}
+	t := Target{Driver: driver, Secrets: secrets, Foreign: dialect == nil}
 	dialect = cmp.Or(dialect, &Dialect{})
 	if err := dialect.translate(&u, written); err != nil {
 		return Target{}, err
@@ -66,7 +71,10 @@ func Parse(raw string, opts *Options) (Target, error) {
 	if _, inFile := common["password_file"]; dialect.LonePassword && !inFile && u.Password == "" && u.User != "default" {
 		t.URL.User, t.URL.Password = "", u.User
 	}
-	if err := t.readSecrets(common); err != nil {
+	if err = t.readSecrets(common); err == nil {
+		err = t.readMove(common, query, opts)
+	}
+	if err != nil {
 		return Target{}, err
 	}
 	return t, nil

@@ -172,6 +172,10 @@ func (e *Engine) onStanding(now time.Time, cl *claim, s backend.Standing) {
 	if s.Ref != "" {
 		cl.Ref = s.Ref
 	}
+	if s.TTL != 0 && s.TTL < cl.applied && !s.From.IsZero() {
+		cl.applied, cl.from = s.TTL, s.From
+		e.stopRenewing(cl) // Its timer was set for the longer TTL.
+	}
 	// Count validity from the request that granted the claim. Renewals made while it waited may
 	// have reached other RedLock servers than those that granted it.
 	if !s.From.IsZero() && (s.State == backend.Granted || s.From.After(cl.from)) {

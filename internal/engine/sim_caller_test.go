@@ -112,7 +112,9 @@ func (u *simCaller) onGrant() {
 	for u.depth < 2 && u.chance(0.1) {
 		u.acquireAfter(u.upTo(length), u.call.Key, u)
 	}
-	if u.chance(0.05) {
+	if u.mover != nil {
+		u.mover.onGrant(u)
+	} else if u.chance(0.05) {
 		u.stepAfter(u.upTo(length), "write", u.write)
 	}
 	if u.depth == 0 && u.call.Limit == 1 && u.chance(0.1) {
@@ -130,6 +132,10 @@ func (u *simCaller) record(now time.Time) {
 	}
 	u.tally[surrenders]++
 	cl, _ := u.engine.BeginWrite(&u.lease)
+	if u.mover != nil {
+		u.mover.record(u, cl)
+		return
+	}
 	h, outcome := u.lease.hold, pick(u.sim, Released, Released, Unchanged)
 	u.carry(func() Reply {
 		held := u.store.table.Check(cl.Name, cl.ID, u.now()).Seq == cl.Seq
@@ -204,7 +210,9 @@ func (u *simCaller) counts() bool {
 // checkHolders checks that the store has the grant of each lease that counts, on any client.
 func (s *sim) checkHolders() {
 	for _, u := range s.holders {
-		if cl := u.lease.hold.claim; u.counts() {
+		if cl := u.lease.hold.claim; u.counts() && u.mover != nil {
+			require(u.mover.isGranted(cl), "exclusion: a lease is valid, but one of its stores does not have its grant")
+		} else if u.counts() {
 			require(s.store.standing(cl).Seq == cl.Seq, "exclusion: a lease is valid, but the store does not have its grant")
 		}
 	}
@@ -222,7 +230,7 @@ func (u *simCaller) checkGrant() {
 	require(cl.TTL == k.TTL && cl.Limit == k.Limit && bytes.Equal(cl.Value, k.Value), "invariant 9: a claim is not as its holder asked")
 	if l.Local() {
 		u.tally[fallbacks]++
-		require(k.Fallback && u.storeCanFail(), "fallback: a local lease, though the store answers")
+		require(k.Fallback && (u.storeCanFail() || u.mover != nil), "fallback: a local lease, though the store answers")
 	}
 	if !u.counts() {
 		return
@@ -247,7 +255,7 @@ func (u *simCaller) checkGrant() {
 	u.tally[handOffs] += int64(count(handedOff))
 	for _, e := range u.store.table.Entries(k.Name, u.now()) {
 		queued, fair := u.store.fairAt[e.ID]
-		require(handedOff || !fair || e.Granted || queued >= u.began, "fairness: a call has passed a Fair one that was queued before it began")
+		require(handedOff || !fair || u.mover != nil && u.mover.after || e.Granted || queued >= u.began, "fairness: a call has passed a Fair one that was queued before it began")
 		require(e.ID != cl.ID || bytes.Equal(e.Value, k.Value), "invariant 9: the store has another holder's value")
 	}
 }

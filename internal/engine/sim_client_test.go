@@ -13,7 +13,8 @@ type simClient struct {
 	*sim
 	number int
 	engine *Engine
-	drift  int64 // of its clock, in thousandths
+	drift  int64     // of its clock, in thousandths
+	mover  *simMover // nil unless it has a "during" or an "after" URL
 
 	dead, hasLost                      bool
 	pausedUntil, backlogUntil          time.Duration
@@ -26,8 +27,14 @@ type simClient struct {
 
 func (s *sim) startClient() {
 	c := &simClient{sim: s, number: len(s.clients), drift: s.Int64N(61) - 30, tickerSet: -1}
+	info := backend.Info{Sessions: s.sessions}
+	if s.move != nil {
+		if c.mover = s.move.rollOut(c); c.mover != nil {
+			info = c.mover.conn.Info()
+		}
+	}
 	c.engine = New(c.clock(), Config{
-		Info: backend.Info{Sessions: s.sessions}, Timeout: simTimeout, Lookahead: pick(s, 0, 0, 1),
+		Info: info, Timeout: simTimeout, Lookahead: pick(s, 0, 0, 1),
 		NewID: func() string {
 			s.claims++
 			return strconv.Itoa(s.claims)
@@ -115,7 +122,9 @@ func (c *simClient) apply() {
 		holder.End()
 	}
 	for _, r := range effects.Cancel {
-		c.endWatch(r, Reply{})
+		if c.endWatch(r, Reply{}); c.mover != nil {
+			c.mover.cancelWatch(r)
+		}
 	}
 	for _, r := range effects.Send {
 		c.submit(r)

@@ -29,7 +29,11 @@ func (c *simClient) submit(r *Request) {
 	switch r.Kind {
 	case Watch:
 		r.MarkSent(c.clock())
-		c.startWatch(r)
+		if c.mover != nil {
+			c.mover.send(r)
+		} else {
+			c.startWatch(r)
+		}
 		return
 	case Acquire:
 		c.sent = append(c.sent, &sentClaim{claim: r.claim, acquire: r})
@@ -69,6 +73,10 @@ func (c *simClient) checkRelease(r *Request) {
 
 func (c *simClient) send(r *Request) {
 	if !r.MarkSent(c.clock()) {
+		return
+	}
+	if c.mover != nil {
+		c.mover.send(r)
 		return
 	}
 	var sc *sentClaim
@@ -153,8 +161,12 @@ func (c *simClient) checkSentClaims() {
 		if sc.state != claimGone || sc.inFlight && sc.answered {
 			return false
 		}
-		expiring := !c.sessions && c.clock().Sub(sc.from) > 2*sc.TTL
-		require(sc.late || expiring || c.engine.phase == releasing || !sc.inFlight && c.store.standing(sc.claim).State == backend.Absent,
+		expiring := !c.engine.config.Info.Sessions && c.clock().Sub(sc.from) > 2*sc.TTL
+		absent := c.store.standing(sc.claim).State == backend.Absent
+		if c.mover != nil {
+			absent = c.mover.hasRemoved(sc.claim)
+		}
+		require(sc.late || expiring || c.engine.phase == releasing || !sc.inFlight && absent,
 			"invariant 5: a claim that is in the store has been forgotten")
 		return true
 	})

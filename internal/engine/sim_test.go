@@ -21,6 +21,14 @@ var (
 
 // TestSimulation runs one seed after another, on all cores, until there have been enough grants.
 func TestSimulation(t *testing.T) {
+	runSeeds(t, *grantsFlag, grantsDuring, func(seed uint64, logf func(string, ...any)) (*sim, error) { return simulate(seed, nil, logf) })
+}
+
+// A simulator makes the run of a seed, and traces it if logf is not nil.
+type simulator func(seed uint64, logf func(string, ...any)) (*sim, error)
+
+// runSeeds also fails if the runs never met one of the first so many things that are counted.
+func runSeeds(t *testing.T, enough int64, counted int, simulate simulator) {
 	if *seedFlag != 0 {
 		if _, err := simulate(*seedFlag, t.Logf); err != nil {
 			t.Fatal(err)
@@ -37,19 +45,19 @@ func TestSimulation(t *testing.T) {
 				seed := *firstFlag + runs.Add(1) - 1
 				s, err := simulate(seed, nil)
 				if err != nil {
-					t.Errorf("%v\nTo replay it: go test ./internal/engine -run TestSimulation -seed %d", err, seed)
+					t.Errorf("%v\nTo replay it: go test ./internal/engine -run %s -seed %d", err, t.Name(), seed)
 				}
 				mu.Lock()
 				for i, n := range s.tally {
 					total[i] += n
 				}
-				more = total[grants] < *grantsFlag
+				more = total[grants] < enough
 				mu.Unlock()
 			}
 		})
 	}
 	workers.Wait()
-	for i, n := range total {
+	for i, n := range total[:counted] {
 		t.Logf("%d %s", n, tallyNames[i])
 		if n == 0 && !t.Failed() {
 			t.Errorf("%d runs had no %s, so they prove little", runs.Load(), tallyNames[i])
@@ -59,6 +67,11 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestOneSeedReplaysOneRun(t *testing.T) {
+	requireReplay(t, func(seed uint64, logf func(string, ...any)) (*sim, error) { return simulate(seed, nil, logf) })
+	requireReplay(t, moveSimulator(t))
+}
+
+func requireReplay(t *testing.T, simulate simulator) {
 	trace := func(seed uint64) (lines []string) {
 		simulate(seed, func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) })
 		return lines
@@ -84,6 +97,10 @@ const (
 	pauses
 	closes
 	steps
+	grantsDuring // and the rest are counted only in a move
+	grantsSwitched
+	grantsAfter
+	recalls
 	tallies
 )
 
@@ -92,6 +109,7 @@ type tally [tallies]int64
 var tallyNames = [tallies]string{
 	"grants", "hand-offs", "re-entries", "steps with a parked claim", "surrenders", "fallbacks", "lost leases",
 	"overloaded calls", "forced releases", "pauses", "closes", "steps",
+	`"during" grants with old tokens`, `"during" grants with new tokens`, `"after" grants`, "results recalled",
 }
 
 const (
@@ -110,6 +128,7 @@ type sim struct {
 	elapsed time.Duration
 	agenda  []event // latest first
 	store   *simStore
+	move    *simMove // nil unless the clients change stores
 	clients []*simClient
 	holders []*simCaller // with a lease that is not unlocked, on any client
 	tokens  map[string]int64
@@ -191,7 +210,7 @@ func (s *sim) repeat(enabled bool, every time.Duration, do func()) {
 	}
 }
 
-func simulate(seed uint64, logf func(string, ...any)) (s *sim, err error) {
+func simulate(seed uint64, move *simMove, logf func(string, ...any)) (s *sim, err error) {
 	s = &sim{Rand: rand.New(rand.NewPCG(seed, 0)), logf: logf, tokens: map[string]int64{}}
 	defer func() {
 		switch p := recover().(type) {
@@ -204,6 +223,9 @@ func simulate(seed uint64, logf func(string, ...any)) (s *sim, err error) {
 	}()
 	s.scenario = s.newScenario()
 	s.store = newSimStore(s)
+	if move != nil {
+		move.join(s)
+	}
 	for range 2 + s.IntN(2) {
 		s.startClient()
 	}
@@ -212,7 +234,9 @@ func simulate(seed uint64, logf func(string, ...any)) (s *sim, err error) {
 		next := s.agenda[len(s.agenda)-1]
 		s.agenda, s.elapsed = s.agenda[:len(s.agenda)-1], next.at
 		require(s.elapsed < runLength+restLength, "hang: the clients do not come to rest")
-		next.do()
+		if next.do(); move != nil {
+			move.settle()
+		}
 	}
 	for _, c := range s.clients {
 		e := c.engine

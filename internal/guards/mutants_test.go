@@ -20,11 +20,11 @@ var mutateFlag = flag.Bool("mutate", false, "run the tests on each mutant, which
 type mutant struct {
 	bug, file     string
 	before, after string
-	// caughtBy is the rule that the simulator must report, or else a test of the root package or the engine.
+	// caughtBy is the rule that the simulator must report, or else a test of the root package, the engine or package move.
 	caughtBy string
 }
 
-const engine = "internal/engine/"
+const engine, move = "internal/engine/", "internal/move/"
 
 var mutants = []mutant{
 	{"a queue keeps its leader after the grant", engine + "handoff.go",
@@ -71,6 +71,15 @@ var mutants = []mutant{
 	{"a later call inherits a place", engine + "handoff.go", " || k.serial > cl.serial", "", "fairness"},
 	{"a backlog starts the fallback", engine + "fallback.go", "!errors.Is(k.failure, ErrOverloaded)", "!errors.Is(k.failure, nil)", "fallback"},
 
+	{"a client never sees the switch", move + "acquire.go", "counts := sideOf(switched)", "counts := oldSide", "tokens"},
+	{"an after client does not write the switch record", move + "after.go", "a.record.confirm(ctx)", "ctx.Err()", "tokens"},
+	{"a write that reached a minority counts as the switch", move + "switch.go", "return true, r.confirm(ctx)", "return true, nil", "tokens"},
+	{"a pair is valid until its later end", move + "pair.go", "l.validUntil().Before(until)", "l.validUntil().After(until)", "exclusion"},
+	{"a release overtakes the second acquire", move + "hold.go", "if entering == nil {", "if true {", "invariant 3"},
+	{"a pair is dropped after one release", move + "hold.go", "if err == nil {\n\t\t\t\tdelete(", "if err = nil; true {\n\t\t\t\tdelete(", "invariant 5"},
+	{"a result is written only to the old store", move + "results.go", "l := &legs[newSide]; l.placed", "l := &legs[newSide]; false", "results"},
+	{"copy goes on after the switch", move + "copy.go", "if c.record.known.Load() {", "if false {", "TestCopyStopsAtASwitchThatComesMeanwhile"},
+
 	{"a waiter's renewal counts for its grant", engine + "validity.go",
 		"case r.Claim.Seq != cl.Seq:", "case false:", "TestAWaitersRenewalDoesNotExtendItsGrant"},
 	{"a client loses its place when its leader gives up", engine + "handoff.go",
@@ -112,8 +121,12 @@ func TestMutants(t *testing.T) {
 func (m mutant) requireCaught(t *testing.T, source string) {
 	// On one core the simulator stops at the first seed that fails, so its report is always the same.
 	args, sign := []string{"./internal/engine", "-run", "TestSimulation", "-grants", "500000", "-cpu", "1"}, m.caughtBy+":"
+	packages := []string{".", "./internal/engine"}
+	if strings.HasPrefix(m.file, move) {
+		args[2], packages = "TestSimulatedMove", []string{"./internal/move"}
+	}
 	if strings.HasPrefix(m.caughtBy, "Test") {
-		args, sign = []string{".", "./internal/engine", "-run", m.caughtBy}, "FAIL: "+m.caughtBy
+		args, sign = append(packages, "-run", m.caughtBy), "FAIL: "+m.caughtBy
 	}
 	test := exec.Command("go", append([]string{"test", "-race=false", "-vet=off", "-overlay", overlay(t, m.file, source)}, args...)...)
 	test.Dir = root

@@ -102,7 +102,7 @@ func (f *Fence) Schema() string { return f.sql.schema }
 // read committed, the database may end tx. It then gives [ErrConflict]: begin again.
 //
 // A resource is 1 to 512 bytes, and is usually the lock's name. All its tokens must
-// come from exclusive leases on one lock in one store.
+// come from exclusive leases on one lock, in one store or in those that it has been moved through.
 func (f *Fence) Guard(ctx context.Context, tx *sql.Tx, resource string, token int64) error {
 	if resource == "" || len(resource) > maxResource {
 		return fmt.Errorf("fence: %w: a resource must be 1 to %d bytes, not %d", backend.ErrInvalid, maxResource, len(resource))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/move"
 	"github.com/anylock/anylock/internal/text"
 )
@@ -16,13 +17,19 @@ type mover struct {
 	store     *store
 	namespace string
 	asJSON    bool
+	force     bool
 }
 
 func newMove(s *store) *cobra.Command {
 	m := &mover{store: s}
 	cmd := &cobra.Command{
 		Use: "move", Short: "Move a running fleet to another store",
-		Args: exactly(0), RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 { // It may be a URL with a password, so it is not repeated.
+				return errors.New(`unknown command; "move" has "plan", "copy" and "status"`)
+			}
+			return cmd.Help()
+		},
 		Long: `A fleet changes stores in two rollouts of its URL. Finish each step before the next:
 
   1. "plan" prints the "during" and "after" URLs.
@@ -35,6 +42,7 @@ The move can be rolled back until the first "after" client starts.`,
 	}
 	cmd.PersistentFlags().StringVar(&m.namespace, "namespace", "", "the namespace in both stores, if the fleet sets it with WithNamespace")
 	cmd.PersistentFlags().BoolVar(&m.asJSON, "json", false, "print a JSON object")
+	cmd.PersistentFlags().BoolVar(&m.force, "force", false, "override a refusal whose message names this flag")
 	cmd.AddCommand(&cobra.Command{
 		Use: "plan OLD NEW", Short: "Check both stores, and print the URLs of the two rollouts", Args: exactly(2), RunE: m.plan,
 		Long: `OLD is the URL that the fleet has now, with its token_base if it has one. A password that is in
@@ -46,7 +54,8 @@ either URL is in those that plan prints.`,
 new store has. Run it when every client has the "during" URL. It can be interrupted and repeated.
 
 The exit code is 0 when it is safe to roll out the "after" URL, and 1 if it finds a claim of a
-client with another URL, or the switch has been made. It cannot see a client that is idle.`,
+client with another URL, the switch has been made, or it would remove more records than it keeps.
+It cannot see a client that is idle.`,
 		Example: `  anylock move copy "$DURING"`,
 	}, &cobra.Command{
 		Use: "status [DURING]", Short: "Show the phase, and the holders that are in only one store", Args: cobra.MaximumNArgs(1), RunE: m.status,
@@ -55,12 +64,12 @@ client with another URL, or the switch has been made. It cannot see a client tha
 	return cmd
 }
 
-// namespaceOf is nil without the flag, since an empty namespace is one too.
-func (m *mover) namespaceOf(cmd *cobra.Command) *string {
-	if cmd.Flags().Changed("namespace") {
-		return &m.namespace
+func (m *mover) flags(cmd *cobra.Command) move.Flags {
+	flags := move.Flags{Force: m.force}
+	if cmd.Flags().Changed("namespace") { // An empty namespace is one too.
+		flags.Namespace = &m.namespace
 	}
-	return nil
+	return flags
 }
 
 func (m *mover) url(args []string) (string, error) {
@@ -74,7 +83,7 @@ func (m *mover) url(args []string) (string, error) {
 }
 
 func (m *mover) plan(cmd *cobra.Command, args []string) error {
-	urls, err := move.Plan(cmd.Context(), args[0], args[1], m.namespaceOf(cmd))
+	urls, err := move.Plan(cmd.Context(), args[0], args[1], m.flags(cmd))
 	if err != nil {
 		return err
 	}
@@ -84,14 +93,16 @@ func (m *mover) plan(cmd *cobra.Command, args []string) error {
 	if m.asJSON {
 		return printJSON(urls)
 	}
-	_, err = fmt.Printf(`To move from %s to %s, keep both URLs and finish each step before the next.
+	_, err = fmt.Printf(`To move from %s to %s, keep both URLs, and quote them in a shell.
+This was step 1. Finish each of the others before the next.
 
-1. Give every client the "during" URL:
+2. Give every client the "during" URL:
    %s
 
-2. Run "anylock move copy" with that URL.
+3. Run "anylock move copy" with that URL.
 
-3. Give every client the "after" URL, which keeps its token_base for good:
+4. Give every client the "after" URL, which keeps its token_base for good.
+   The first lock that is taken with it, even in a test, cannot be undone:
    %s
 `, urls.Old, urls.New, text.Show(urls.During), text.Show(urls.After))
 	return failed(err)
@@ -106,7 +117,7 @@ func (m *mover) copy(cmd *cobra.Command, args []string) error {
 		return fmt.Sprintf("%d copied, %d already equal, %d removed", p.Copied, p.Equal, p.Removed)
 	}
 	shown := time.Now()
-	p, err := move.Copy(cmd.Context(), url, m.namespaceOf(cmd), func(p move.Progress) {
+	p, err := move.Copy(cmd.Context(), url, m.flags(cmd), func(p move.Progress) {
 		if time.Since(shown) < time.Second {
 			return
 		}
@@ -118,6 +129,8 @@ func (m *mover) copy(cmd *cobra.Command, args []string) error {
 	})
 	if err != nil && p.Copied+p.Removed > 0 {
 		warn("stopped with %s", counts(p))
+	} else if err == nil && p.Copied+p.Equal == 0 {
+		warn("%s has no Once records; if the program calls WithNamespace, give that as --namespace", p.Old)
 	}
 	switch {
 	case errors.Is(err, move.ErrUnsafe):
@@ -136,8 +149,13 @@ func (m *mover) status(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	r, err := move.Status(cmd.Context(), url, m.namespaceOf(cmd))
+	r, err := move.Status(cmd.Context(), url, m.flags(cmd))
+	for _, warning := range r.Warnings {
+		warn("%s", warning)
+	}
 	switch {
+	case errors.Is(err, anylock.ErrUnavailable) && r.Phase != "":
+		return fmt.Errorf("the phase is %q, but the holders are unknown: %w", r.Phase, err)
 	case err != nil:
 		return err
 	case m.asJSON:

@@ -37,7 +37,7 @@ func (r *rollout) run(ctx context.Context) error {
 		return fmt.Errorf("-stock must be at least 1")
 	}
 	r.shop.left = r.shop.stock
-	urls, err := move.Plan(ctx, r.from, r.to, nil)
+	urls, err := move.Plan(ctx, r.from, r.to, move.Flags{})
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func (r *rollout) run(ctx context.Context) error {
 	r.running.Go(func() error {
 		r.deploy(ctx, "old", r.from)
 		r.deploy(ctx, "during", urls.During)
-		p, err := move.Copy(ctx, urls.During, nil, func(move.Progress) {})
+		p, err := move.Copy(ctx, urls.During, move.Flags{}, func(move.Progress) {})
 		if err == nil {
 			fmt.Printf("copied %d receipts\n", p.Copied)
 			r.deploy(ctx, "after", urls.After)

@@ -9,11 +9,11 @@ import (
 )
 
 func sellsThrough(t *testing.T, from, to string) {
-	urls, err := move.Plan(t.Context(), from, to, nil)
+	urls, err := move.Plan(t.Context(), from, to, move.Flags{})
 	storetest.Must(t, err)
 	r := rollout{from: from, to: to, shop: shop{stock: 2000}}
 	storetest.Must(t, r.run(t.Context()))
-	if status, err := move.Status(t.Context(), urls.During, nil); status.Phase != move.Switched {
+	if status, err := move.Status(t.Context(), urls.During, move.Flags{}); status.Phase != move.Switched {
 		t.Errorf("the sale was over before the switch: %+v, %v", status, err)
 	}
 }

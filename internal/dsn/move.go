@@ -14,6 +14,9 @@ import (
 
 // readMove takes from and token_base. query is as it was written.
 func (t *Target) readMove(common map[string]string, query string, opts *Options) error {
+	if strings.Contains(t.URL.Path, "&from=") || strings.Contains(t.URL.Path, "&token_base=") {
+		return errors.New("the first parameter must follow a ?, not an &")
+	}
 	if text, ok := common["token_base"]; ok {
 		base, err := strconv.ParseInt(text, 10, 64)
 		if err != nil || base < 0 || base >= backend.MaxSeq {
@@ -27,6 +30,8 @@ func (t *Target) readMove(common map[string]string, query string, opts *Options)
 		return nil
 	case slices.ContainsFunc(strings.Split(query, "&"), func(pair string) bool { return strings.HasPrefix(pair, "from=") && strings.Contains(pair, "?") }):
 		return errors.New("the URL in from must be escaped, or its parameters cannot be told from the new store's")
+	case strings.Contains(from, "%3A%2F%2F") && !strings.Contains(from, "://"):
+		return errors.New("the URL in from has been escaped twice")
 	case t.TokenBase == nil:
 		return errors.New(`from needs token_base, or tokens could fall at the switch; "anylock move plan" gives both`)
 	}

@@ -199,7 +199,7 @@ func (e *Engine) settle(now time.Time, k *Call, s backend.Standing) {
 		e.onLocked(now, k)
 	case s.Seq < 1 || s.Seq > backend.MaxSeq:
 		e.retire(now, cl)
-		e.fail(now, k, fmt.Errorf("%w: the store's sequence number %d does not fit in a token", backend.ErrInvalid, s.Seq))
+		e.fail(now, k, fmt.Errorf("%w: the store's sequence number, with the URL's token_base if it has one, is %d, which does not fit in a token", backend.ErrInvalid, s.Seq))
 	default:
 		cl.Seq, k.NoResult = s.Seq, s.NoResult
 		e.endWait(now, cl)

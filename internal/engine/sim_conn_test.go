@@ -12,7 +12,7 @@ import (
 // A simSide is one store of a move.
 type simSide struct {
 	*simStore
-	percent  time.Duration     // of a claim's TTL, that it applies
+	percent  int64             // of a claim's TTL, that it applies
 	partial  float64           // of the writes of the switch record, that reach a minority of its servers
 	minority map[string][]byte // what those wrote
 	// By ID, whether each Acquire has been answered, and whether it reached the store after that.
@@ -20,7 +20,7 @@ type simSide struct {
 }
 
 func newSimSide(s *simStore) *simSide {
-	return &simSide{simStore: s, percent: pick[time.Duration](s.sim, 100, 100, 60, 300), partial: pick(s.sim, 0, 0.7),
+	return &simSide{simStore: s, percent: pick[int64](s.sim, 100, 100, 60, 300), partial: pick(s.sim, 0, 0.7),
 		minority: map[string][]byte{}, answered: map[string]bool{}, late: map[string]bool{}}
 }
 
@@ -102,7 +102,7 @@ func (c simConn) Acquire(ctx context.Context, claims []backend.Claim, report bac
 		require(!again, "invariant 2: a claim is given to Acquire twice")
 		s.answered[cl.ID] = false
 	}, func(s *simSide) backend.Standing {
-		s.late[cl.ID], cl.TTL = s.answered[cl.ID], cl.TTL*s.percent/100
+		s.late[cl.ID], cl.TTL = s.answered[cl.ID], time.Duration(int64(cl.TTL)*s.percent/100)
 		standing := c.describe(s.table.Enqueue(cl.Name, cl.Details, cl.NoWait && s.chance(0.8), s.now()))
 		standing.TTL = cl.TTL
 		return standing

@@ -191,8 +191,7 @@ func (r run) grant(steps []step) {
 		case newSeq > backend.MaxSeq:
 			r.finish(st, s, fmt.Errorf("%w: with this token_base, the new store's tokens overflow", backend.ErrInvalid))
 		case !switched && oldSeq >= newSeq:
-			r.finish(st, s, fmt.Errorf(`%w: the old store's tokens have reached the new one's, and would fall at the switch; `+
-				`"anylock move plan" gives a token_base that is high enough`, backend.ErrInvalid))
+			r.finish(st, s, errLowBase)
 		default:
 			r.finish(st, s, nil)
 		}

@@ -49,8 +49,8 @@ type copier struct {
 
 // Copy makes the new store's Once records equal to the old one's, while "during" clients use both. It
 // calls report often, and one call at a time. Whenever it stops, it can be run again.
-func Copy(ctx context.Context, url string, namespace *string, report func(Progress)) (Progress, error) {
-	t, err := openTool(ctx, url, namespace)
+func Copy(ctx context.Context, url string, flags Flags, report func(Progress)) (Progress, error) {
+	t, err := newTool(url, flags)
 	if err != nil {
 		return Progress{}, err
 	}
@@ -61,7 +61,8 @@ func Copy(ctx context.Context, url string, namespace *string, report func(Progre
 		defer cancel()
 		c.borrower.stop(ctx)
 	}()
-	for _, step := range []func(context.Context) error{c.checkFleet, c.pass(oldSide), c.pass(newSide), c.checkFleet} {
+	ping := func(ctx context.Context) error { return t.attempt(ctx, t.Ping) }
+	for _, step := range []func(context.Context) error{ping, c.checkFleet, c.checkBases, c.copyOld, c.removeExtras, c.checkFleet} {
 		if err := step(ctx); err != nil {
 			return c.progress, err
 		}
@@ -82,24 +83,70 @@ func (c *copier) checkFleet(ctx context.Context) error {
 		case AfterClient:
 			return fmt.Errorf(`%w: %.80q holds %.80q in the new store alone, with another token_base or none; it may be another application, `+
 				`whose records would be removed`, ErrUnsafe, l.Owner, l.Name)
+		case OtherClient:
+			if l.Store == sideNames[oldSide] && !c.flags.Force {
+				return fmt.Errorf(`%w: %.80q in the old store is another library's lock, which "after" clients would not exclude, or a key that is no lock; `+
+					`give --force if no such lock matters`, ErrUnsafe, l.Name)
+			}
 		}
 	}
 	return err
 }
 
-// pass reconciles each record that one store lists.
-func (c *copier) pass(s side) func(context.Context) error {
-	return func(ctx context.Context) error {
-		workers, ctx := errgroup.WithContext(ctx)
-		workers.SetLimit(batchesAtOnce)
-		for names, err := range c.batches(ctx, s, c.stores[s].ResultNames, layout.OncePrefix) {
-			if err = cmp.Or(err, ctx.Err()); err != nil {
-				return cmp.Or(workers.Wait(), err)
-			}
-			workers.Go(func() error { return c.reconcile(ctx, s, names) })
+func (c *copier) copyOld(ctx context.Context) error {
+	return c.compare(ctx, oldSide, c.reconcile)
+}
+
+// removeExtras counts the new store's other records before it removes any. If they are most of its records,
+// the old store has probably lost its own or is the wrong one, and they may be the only copies.
+func (c *copier) removeExtras(ctx context.Context) error {
+	const mostKept = 1 << 12
+	var names []string
+	extras := 0
+	err := c.compare(ctx, newSide, func(_ context.Context, differing []string) error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if extras += len(differing); extras <= mostKept {
+			names = append(names, differing...)
 		}
-		return workers.Wait()
+		return nil
+	})
+	switch kept := c.progress.Copied + c.progress.Equal; {
+	case err != nil:
+		return err
+	case extras > kept && !c.flags.Force:
+		return fmt.Errorf("%w: %s has %d records that %s lacks, and that has only %d; check the URL and the old store, or give --force to remove them",
+			ErrUnsafe, c.new, extras, c.old, kept)
+	case extras > mostKept:
+		return c.compare(ctx, newSide, c.reconcile)
 	}
+	slices.Sort(names)
+	for names := range slices.Chunk(slices.Compact(names), backend.MaxBatch) {
+		if err := c.reconcile(ctx, names); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// compare gives do each batch of the records that one store lists and the other does not have alike. It takes
+// no lock: "during" clients keep equal records equal.
+func (c *copier) compare(ctx context.Context, listed side, do func(ctx context.Context, differing []string) error) error {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(batchesAtOnce)
+	for names, err := range c.batches(ctx, listed, c.stores[listed].ResultNames, layout.OncePrefix) {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return cmp.Or(workers.Wait(), err)
+		}
+		workers.Go(func() error {
+			differing, err := c.differing(ctx, listed, names)
+			if err != nil {
+				return err
+			}
+			return do(ctx, differing)
+		})
+	}
+	return workers.Wait()
 }
 
 func (c *copier) note(change func(*Progress)) {
@@ -119,16 +166,14 @@ func agree(old, copied backend.Archived) bool {
 		copied.Left >= old.Left-time.Second && copied.Left <= old.Left+old.Left/16+4*time.Second
 }
 
-// reconcile locks only the records on which the stores disagree. "During" clients keep the others equal.
-func (c *copier) reconcile(ctx context.Context, listed side, names []string) error {
+func (c *copier) differing(ctx context.Context, listed side, names []string) (todo []string, _ error) {
 	var stored [2][]backend.Archived
 	if err := c.persist(ctx, func(ctx context.Context) (err error) {
 		stored, err = c.read(ctx, names)
 		return err
 	}); err != nil {
-		return err
+		return nil, err
 	}
-	var todo []string
 	equal := 0
 	for i, name := range names {
 		if old := stored[oldSide][i]; !agree(old, stored[newSide][i]) {
@@ -138,8 +183,13 @@ func (c *copier) reconcile(ctx context.Context, listed side, names []string) err
 		}
 	}
 	c.note(func(p *Progress) { p.Equal += equal })
+	return todo, nil
+}
+
+// reconcile equalises a batch of records, each as soon as its lock is free.
+func (c *copier) reconcile(ctx context.Context, todo []string) error {
 	for rounds := 0; len(todo) > 0; rounds++ {
-		if rounds > 0 { // A function is running under that key.
+		if rounds > 0 { // A function is running under that key, or a dead client's claim has yet to expire.
 			c.note(func(p *Progress) { p.WaitsFor = todo[0][len(layout.OncePrefix):] })
 			pace.Sleep(ctx, pace.Backoff(rounds), nil)
 		}

@@ -88,6 +88,7 @@ func TestAClaimIsRemovedAfterARefusalThatFollowedItsGrant(t *testing.T) {
 		s.new.denies.Store(true)
 		_, err := during.Lock(s.Context(), "x")
 		s.is(err, anylock.ErrDenied)
+		synctest.Wait() // for the release to be refused
 		s.new.denies.Store(false)
 		time.Sleep(ttl / 5)
 		s.lock(s.open(s.After), "x")
@@ -209,7 +210,7 @@ func TestNamespaces(t *testing.T) {
 		s.lock(s.open(s.During, option), "y")
 		s.busy(s.open(s.old.url, option), "y")
 		s.busy(s.open(s.After, option), "y")
-		r, err := move.Status(s.Context(), s.During, new("shop"))
+		r, err := move.Status(s.Context(), s.During, move.Flags{Namespace: new("shop")})
 		if s.ok(err); r.InBoth != 1 || s.status().InBoth != 0 {
 			s.Errorf("got %+v", r)
 		}
@@ -223,17 +224,19 @@ func TestBadURLs(t *testing.T) {
 		from := func(old string) string { return s.new.url + "?token_base=1&from=" + url.QueryEscape(old) }
 		s.old.refusal = errors.New("the password hunter2 is wrong")
 		for url, text := range map[string]string{
-			s.new.url + "?from=" + s.old.url:               "needs token_base",
-			s.new.url + "?token_base=":                     "whole number",
-			s.new.url + "?token_base=-1":                   "whole number",
-			s.new.url + "?token_base=36028797018963968":    "overflow",
-			s.new.url + "?token_base=1&from=mem://a?ttl=1": "must be escaped",
-			from(""):                             "from: the URL is empty",
-			from("mem://a?namespace=a%20b"):      "from: a namespace",
-			from("mem://u:hunter2@a?namspace=x"): "from: unknown parameter",
-			from(s.During):                       "finish one move",
-			from(s.new.url):                      "the same",
-			from(s.new.plainURL()):               "the same",
+			s.new.url + "?from=" + s.old.url:                         "needs token_base",
+			s.new.url + "?token_base=":                               "whole number",
+			s.new.url + "?token_base=-1":                             "whole number",
+			s.new.url + "?token_base=36028797018963968":              "overflow",
+			s.new.url + "?token_base=1&from=mem://a?ttl=1":           "must be escaped",
+			s.new.url + "/dir&token_base=1":                          "must follow a ?",
+			from(url.QueryEscape(s.old.url)):                         "escaped twice",
+			from(""):                                                 "from: the URL is empty",
+			from("mem://a?namespace=a%20b"):                          "from: a namespace",
+			from("mem://u:hunter2@a?namspace=x"):                     "from: unknown parameter",
+			from(s.During):                                           "finish one move",
+			from(s.new.url):                                          "the same",
+			from(s.new.plainURL()):                                   "the same",
 			from(strings.Replace(s.old.url, "//", "//:hunter2@", 1)): "the old store (memory): the password *** is wrong",
 		} {
 			if _, err := anylock.Open(s.Context(), url); err == nil || !strings.Contains(err.Error(), text) || strings.Contains(err.Error(), "hunter2") {

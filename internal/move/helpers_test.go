@@ -144,7 +144,7 @@ func (s scene) is(err, want error, texts ...string) {
 
 func (s scene) plan(from, to string) move.URLs {
 	s.Helper()
-	urls, err := move.Plan(s.Context(), from, to, nil)
+	urls, err := move.Plan(s.Context(), from, to, move.Flags{})
 	s.ok(err)
 	return urls
 }
@@ -195,11 +195,11 @@ func (s scene) recalls(c *anylock.Client, key, want string) {
 
 func (s scene) status() move.Report {
 	s.Helper()
-	r, err := move.Status(s.Context(), s.During, nil)
+	r, err := move.Status(s.Context(), s.During, move.Flags{})
 	s.ok(err)
 	return r
 }
 
 func (s scene) copy() (move.Progress, error) {
-	return move.Copy(s.Context(), s.During, nil, func(move.Progress) {})
+	return move.Copy(s.Context(), s.During, move.Flags{}, func(move.Progress) {})
 }

@@ -1,23 +1,17 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/layout"
-)
-
-const (
-	// headroom is how far the old store can count before it reaches the new one: two years, where it counts microseconds.
-	headroom = 1 << 46
-	// baseStep makes a plan that is repeated nearly always give the same base, since one move's URLs must have one base.
-	baseStep = 1 << 44
 )
 
 // URLs are those of the two rollouts.
@@ -30,77 +24,64 @@ type URLs struct {
 	Warnings []string `json:"-"`
 }
 
-// Plan checks both stores, and picks the base. It only takes and releases a lock of its own in each.
-func Plan(ctx context.Context, oldURL, newURL string, namespace *string) (URLs, error) {
-	for i, url := range []string{oldURL, newURL} {
-		options := dsn.DefaultOptions()
-		target, err := dsn.Parse(url, &options)
-		if err == nil && target.Old != nil {
-			err = errors.New("it has from; finish one move before the next")
-		}
-		if err != nil {
-			return URLs{}, fmt.Errorf("%w: the %s URL: %w", backend.ErrInvalid, []string{"old", "new"}[i], err)
-		}
+// Plan checks both stores, and picks the base. It only takes and releases locks of its own.
+func Plan(ctx context.Context, oldURL, newURL string, flags Flags) (URLs, error) {
+	warnings, err := compareURLs(oldURL, newURL, flags)
+	if err != nil {
+		return URLs{}, fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	}
 	unbased, _ := dsn.MoveURLs(oldURL, newURL, 0)
-	t, err := openTool(ctx, unbased, namespace)
+	t, err := newTool(unbased, flags)
 	if err != nil {
 		return URLs{}, err
 	}
 	defer t.close()
-	urls := URLs{Old: t.old, New: t.new}
-	base, err := t.pickBase(ctx)
-	if err == nil {
-		urls.Warnings, err = t.warnings(ctx)
+	if err := t.attempt(ctx, t.Ping); err != nil {
+		return URLs{}, err
 	}
+	base, err := t.pickBase(ctx)
 	if err != nil {
 		return URLs{}, err
 	}
-	urls.During, urls.After = dsn.MoveURLs(oldURL, newURL, base)
-	return urls, nil
+	more, err := t.warnings(ctx)
+	if err != nil {
+		return URLs{}, err
+	}
+	during, after := dsn.MoveURLs(oldURL, newURL, base)
+	return URLs{During: during, After: after, Old: t.old, New: t.new, Warnings: append(warnings, more...)}, nil
 }
 
-func (t *tool) pickBase(ctx context.Context) (int64, error) {
-	var seqs [2]int64
-	for s := range seqs {
-		if err := t.attempt(ctx, func(ctx context.Context) (err error) {
-			seqs[s], err = t.draw(ctx, side(s))
-			return t.blame(side(s), err)
-		}); err != nil {
-			return 0, err
+// compareURLs finds what can be told without asking a store.
+func compareURLs(oldURL, newURL string, flags Flags) (warnings []string, err error) {
+	var targets [2]dsn.Target
+	options := [2]dsn.Options{dsn.DefaultOptions(), dsn.DefaultOptions()}
+	for s, url := range [2]string{oldURL, newURL} {
+		if targets[s], err = dsn.Parse(url, &options[s]); err == nil && targets[s].Old != nil {
+			err = errors.New("it has from; finish one move before the next")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the %s URL: %w", sideNames[s], err)
 		}
 	}
-	// Stores that count alike differ by about a whole number of steps, so the rounding is half a step from there.
-	base := ((max(seqs[oldSide]+headroom-seqs[newSide], 0)+baseStep/2)/baseStep + 1) * baseStep
-	if seqs[newSide]+base+headroom > backend.MaxSeq {
-		return 0, fmt.Errorf("%w: the old store's sequence numbers are at %d, so tokens above them would overflow 63 bits", backend.ErrInvalid, seqs[oldSide])
+	old, next, unset := options[oldSide], options[newSide], dsn.DefaultOptions()
+	separator := cmp.Or(targets[oldSide].Driver.Separator, "/")
+	if flags.Namespace == nil && targets[oldSide].SameAs(&targets[newSide]) &&
+		(strings.HasPrefix(old.Namespace, next.Namespace+separator) || strings.HasPrefix(next.Namespace, old.Namespace+separator)) {
+		return nil, fmt.Errorf("one of the namespaces %q and %q is inside the other, so their keys can collide", old.Namespace, next.Namespace)
 	}
-	// Each move raises the base by several steps, so a record this near is this move's own. With another
-	// base, tokens would fall, and Copy would undo what the "after" clients have stored.
-	return base, t.attempt(ctx, func(ctx context.Context) error {
-		for _, near := range []int64{base, base - baseStep, base + baseStep} {
-			if _, found, err := t.stores[newSide].Recall(ctx, switchNameOf(near)); err != nil {
-				return err
-			} else if found {
-				return fmt.Errorf(`%w: this move has already switched, with token_base=%d; finish it with that, or move to another namespace`, backend.ErrInvalid, near)
-			}
+	for param, dropped := range map[string]bool{
+		"ttl":     old.TTL != unset.TTL && next.TTL == unset.TTL,
+		"timeout": old.Timeout != unset.Timeout && next.Timeout == unset.Timeout,
+		"owner":   old.Owner != "" && next.Owner == "",
+		"connect": old.Lazy && !next.Lazy,
+		"names":   old.PlainNames && !next.PlainNames,
+	} {
+		if dropped {
+			warnings = append(warnings, fmt.Sprintf("the old URL sets %s and the new one does not; to keep it, add it there", param))
 		}
-		return nil
-	})
-}
-
-// draw returns a sequence number that a store gives now.
-func (t *tool) draw(ctx context.Context, s side) (seq int64, err error) {
-	b := newBorrower(t.stores[s], t.config)
-	defer b.stop(ctx)
-	err = b.with(ctx, []string{probePrefix + rand.Text()}, func(granted []backend.Claim) error {
-		seq = granted[0].Seq
-		return nil
-	})
-	if err == nil && seq == 0 {
-		err = errNotFree
 	}
-	return seq, err
+	slices.Sort(warnings)
+	return warnings, nil
 }
 
 func (t *tool) warnings(ctx context.Context) (warnings []string, err error) {
@@ -116,10 +97,7 @@ func (t *tool) warnings(ctx context.Context) (warnings []string, err error) {
 	for names, err := range t.batches(ctx, newSide, t.stores[newSide].ResultNames, layout.OncePrefix) {
 		var stored []backend.Archived
 		if err == nil {
-			err = t.attempt(ctx, func(ctx context.Context) (err error) {
-				stored, err = batch.All(ctx, t.stores[newSide].ReadResults, names)
-				return err
-			})
+			stored, err = t.readResults(ctx, newSide, names)
 		}
 		switch {
 		case errors.Is(err, errors.ErrUnsupported):

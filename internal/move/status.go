@@ -3,6 +3,7 @@ package move
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -28,6 +29,8 @@ const (
 	OldOnlyClient Client = "old-only"
 	DuringClient  Client = "during"
 	AfterClient   Client = "after"
+	// OtherClient is another library. On Redis it may also be a key that is no lock at all.
+	OtherClient Client = "other"
 )
 
 // A Report is the state of a move.
@@ -39,6 +42,8 @@ type Report struct {
 	InBoth int `json:"holders_in_both"`
 	// Lone are the holders that have it in only one, and the waiters of old-only clients.
 	Lone []Lone `json:"in_one_store"`
+	// Warnings say what is wrong with the URL or the fleet.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // A Lone is a claim that is in only one store. That of a "during" client is on its way in or out.
@@ -53,18 +58,50 @@ type Lone struct {
 	Owner  string `json:"owner"`
 }
 
-// Status looks at both stores. It is not a snapshot.
-func Status(ctx context.Context, url string, namespace *string) (Report, error) {
-	t, err := openTool(ctx, url, namespace)
+// Status looks at both stores. It is not a snapshot. With an error it still gives the Phase if the new store has answered.
+func Status(ctx context.Context, url string, flags Flags) (Report, error) {
+	t, err := newTool(url, flags)
 	if err != nil {
 		return Report{}, err
 	}
 	defer t.close()
-	return t.status(ctx)
+	var phase Phase
+	err = t.attempt(ctx, func(ctx context.Context) (err error) {
+		if phase, err = t.phase(ctx); err != nil {
+			return err
+		}
+		return t.Ping(ctx)
+	})
+	var r Report
+	if err == nil {
+		r, err = t.status(ctx)
+	}
+	switch {
+	case err != nil:
+		return Report{Phase: phase}, err
+	case r.Phase == BeforeSwitch:
+		// An account that may only look cannot make this check, and gets the rest.
+		if err := t.checkBases(ctx); errors.Is(err, backend.ErrInvalid) {
+			r.Warnings = append(r.Warnings, err.Error())
+		}
+	case slices.ContainsFunc(r.Lone, func(l Lone) bool { return l.Client == OldOnlyClient }):
+		r.Warnings = append(r.Warnings, `an old-only client is left, and "after" clients do not exclude it; stop it at once`)
+	}
+	return r, nil
+}
+
+func (t *tool) phase(ctx context.Context) (Phase, error) {
+	switch switched, err := t.record.seen(ctx); {
+	case err != nil:
+		return "", err
+	case switched:
+		return Switched, nil
+	}
+	return BeforeSwitch, nil
 }
 
 func (t *tool) status(ctx context.Context) (Report, error) {
-	r, seen := Report{Phase: BeforeSwitch, Old: t.old, New: t.new, Lone: []Lone{}}, map[string]bool{}
+	r, seen := Report{Old: t.old, New: t.new, Lone: []Lone{}}, map[string]bool{}
 	for s, store := range t.stores {
 		for names, err := range t.batches(ctx, side(s), store.Names, "") {
 			names = slices.DeleteFunc(names, func(key string) bool {
@@ -82,11 +119,8 @@ func (t *tool) status(ctx context.Context) (Report, error) {
 		}
 	}
 	slices.SortStableFunc(r.Lone, func(a, b Lone) int { return cmp.Compare(a.Name, b.Name) })
-	err := t.persist(ctx, func(ctx context.Context) error {
-		switched, err := t.record.seen(ctx)
-		if switched {
-			r.Phase = Switched
-		}
+	err := t.persist(ctx, func(ctx context.Context) (err error) {
+		r.Phase, err = t.phase(ctx)
 		return err
 	})
 	return r, err
@@ -110,7 +144,9 @@ func (t *tool) survey(ctx context.Context, names []string, r *Report) error {
 		for s, client := range [2]Client{OldOnlyClient, AfterClient} {
 			for _, e := range queues[s][i] {
 				lone := Lone{Name: name, Once: once, Store: sideNames[s], Client: client, Holds: e.Granted, ID: e.ID, Owner: e.Owner}
-				if strings.HasSuffix(e.ID, mark) {
+				if !ownID.MatchString(e.ID) {
+					lone.Client = OtherClient
+				} else if strings.HasSuffix(e.ID, mark) {
 					lone.Client = DuringClient
 				}
 				if inBoth := holders[oldSide][e.ID] && holders[newSide][e.ID]; inBoth && lone.Client == DuringClient {

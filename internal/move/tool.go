@@ -27,20 +27,29 @@ type Store struct {
 
 func (s Store) String() string { return fmt.Sprintf("%s (namespace %q)", s.Backend, s.Namespace) }
 
+// Flags are those of the commands.
+type Flags struct {
+	// Namespace is nil unless the fleet sets one with WithNamespace.
+	Namespace *string
+	// Force overrides the refusals that rest on a guess about the fleet. Each of them says so.
+	Force bool
+}
+
 // A tool is a connection to both stores of a move, with no client above it.
 type tool struct {
 	*during
 	config   Config
+	flags    Flags
 	oldBase  int64
 	secrets  *secret.Keeper
 	old, new Store
 }
 
-// openTool takes a "during" URL. namespace is nil unless the fleet sets one with WithNamespace.
-func openTool(ctx context.Context, url string, namespace *string) (*tool, error) {
+// newTool takes a "during" URL. It asks no store.
+func newTool(url string, flags Flags) (*tool, error) {
 	options := dsn.DefaultOptions()
 	target, err := dsn.Parse(url, &options)
-	if namespace != nil {
+	if namespace := flags.Namespace; namespace != nil {
 		options.Namespace, options.OldNamespace = *namespace, *namespace
 	}
 	switch {
@@ -55,7 +64,7 @@ func openTool(ctx context.Context, url string, namespace *string) (*tool, error)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	}
-	t := &tool{config: Config{Settings: options.Settings, Base: *target.TokenBase}, secrets: target.Secrets}
+	t := &tool{config: Config{Settings: options.Settings, Base: *target.TokenBase}, flags: flags, secrets: target.Secrets}
 	if base := target.Old.TokenBase; base != nil { // Only a client may write the switch record of the last move.
 		t.oldBase, target.Old.TokenBase = *base, nil
 	}
@@ -70,10 +79,6 @@ func openTool(ctx context.Context, url string, namespace *string) (*tool, error)
 	t.during = conn.(*during)
 	t.stores[oldSide] = based{t.stores[oldSide], t.oldBase}
 	t.old, t.new = Store{t.stores[oldSide].Info().Name, options.OldNamespace}, Store{t.Info().Name, options.Namespace}
-	if err := t.attempt(ctx, t.Ping); err != nil {
-		t.close()
-		return nil, err
-	}
 	return t, nil
 }
 
@@ -140,6 +145,14 @@ func (t *tool) batches(ctx context.Context, s side, list batch.Listing, prefix s
 			}
 		}
 	}
+}
+
+func (t *tool) readResults(ctx context.Context, s side, names []string) (stored []backend.Archived, err error) {
+	err = t.persist(ctx, func(ctx context.Context) (err error) {
+		stored, err = batch.All(ctx, t.stores[s].ReadResults, names)
+		return t.blame(s, err)
+	})
+	return stored, err
 }
 
 // readBoth calls a method that reads in both stores at once.

@@ -50,7 +50,7 @@ func TestCopyCanBeInterruptedAndOutlastsAnOutage(t *testing.T) {
 			s.once(old, fmt.Sprint(i), "done", time.Hour)
 		}
 		ctx, interrupt := context.WithCancel(s.Context())
-		first, err := move.Copy(ctx, s.During, nil, func(p move.Progress) {
+		first, err := move.Copy(ctx, s.During, move.Flags{}, func(p move.Progress) {
 			if p.Copied > 0 {
 				interrupt()
 			}
@@ -59,7 +59,7 @@ func TestCopyCanBeInterruptedAndOutlastsAnOutage(t *testing.T) {
 			s.Fatalf("it got to %+v, and left %+v", first, s.status())
 		}
 		down := false
-		_, err = move.Copy(s.Context(), s.During, nil, func(p move.Progress) {
+		_, err = move.Copy(s.Context(), s.During, move.Flags{}, func(p move.Progress) {
 			if p.Copied > 0 && !down {
 				down = true
 				s.new.SetDown(true)
@@ -76,6 +76,7 @@ func TestCopyCanBeInterruptedAndOutlastsAnOutage(t *testing.T) {
 
 func TestCopyWaitsForARunningFunction(t *testing.T) {
 	play(t, func(s scene) {
+		s.once(s.open(s.old.url), "other", "done", time.Hour)
 		s.once(s.open(s.new.url), "k", "stale", time.Hour)
 		during := s.open(s.During)
 		go during.Once(s.Context(), "k", time.Hour, func(context.Context) ([]byte, error) {
@@ -84,7 +85,7 @@ func TestCopyWaitsForARunningFunction(t *testing.T) {
 		})
 		synctest.Wait()
 		var waitsFor string
-		_, err := move.Copy(s.Context(), s.During, nil, func(p move.Progress) { waitsFor += p.WaitsFor })
+		_, err := move.Copy(s.Context(), s.During, move.Flags{}, func(p move.Progress) { waitsFor += p.WaitsFor })
 		if s.ok(err); waitsFor == "" {
 			s.Error("it did not say what it waited for")
 		}
@@ -125,11 +126,74 @@ func TestCopyRefusesAFleetThatIsNotReady(t *testing.T) {
 	}
 }
 
+func TestCopyRemovesMostOfAStoreOnlyByForce(t *testing.T) {
+	for _, extras := range []int{2, 5000} {
+		play(t, func(s scene) {
+			s.once(s.open(s.old.url), "k", "done", time.Hour)
+			next := s.open(s.new.url)
+			for i := range extras {
+				s.once(next, fmt.Sprint(i), "the only copy", time.Hour)
+			}
+			p, err := s.copy()
+			if s.is(err, move.ErrUnsafe, fmt.Sprint(extras, " records"), "--force"); p.Removed > 0 {
+				s.Errorf("it got to %+v", p)
+			}
+			p, err = move.Copy(s.Context(), s.During, move.Flags{Force: true}, func(move.Progress) {})
+			if s.ok(err); p.Removed != extras {
+				s.Errorf("it got to %+v", p)
+			}
+			s.recalls(next, "1", "")
+			s.recalls(next, "k", "done")
+		})
+	}
+}
+
+func TestTheToolsRefuseABaseThatTheFleetDoesNotHave(t *testing.T) {
+	play(t, func(s scene) {
+		refuses := func(during, text string) {
+			s.Helper()
+			s.During = during
+			_, err := s.copy()
+			if s.is(err, anylock.ErrInvalid, text); !strings.Contains(fmt.Sprint(s.status().Warnings), text) {
+				s.Errorf("status gave %+v", s.status())
+			}
+		}
+		planned, back := s.During, s.plan(s.new.url, s.old.url).During
+		s.token(s.open(s.old.url))
+		refuses(s.new.url+"?token_base=0&from="+s.old.url, "tokens have reached")
+
+		after := s.open(s.After)
+		s.once(after, "k", "done", time.Hour)
+		refuses(planned+"0", "already switched")
+		s.recalls(after, "k", "done")
+
+		refuses(back, "the old URL needs that too")
+		_, err := move.Plan(s.Context(), s.new.url, s.old.url, move.Flags{})
+		s.is(err, anylock.ErrInvalid, "the old URL needs that too")
+		_, err = move.Plan(s.Context(), s.new.url, s.old.url, move.Flags{Force: true})
+		s.ok(err)
+	})
+}
+
+func TestStatusAfterTheSwitch(t *testing.T) {
+	play(t, func(s scene) {
+		s.token(s.open(s.After))
+		if s.lock(s.open(s.old.url), "x"); !strings.Contains(fmt.Sprint(s.status().Warnings), "stop it at once") {
+			s.Errorf("with an old-only holder it gave %+v", s.status())
+		}
+		s.old.SetDown(true)
+		r, err := move.Status(s.Context(), s.During, move.Flags{})
+		if s.is(err, anylock.ErrUnavailable, "the old store"); r.Phase != move.Switched {
+			s.Errorf("with the old store down it gave %+v", r)
+		}
+	})
+}
+
 func TestCopyStopsAtASwitchThatComesMeanwhile(t *testing.T) {
 	play(t, func(s scene) {
 		s.once(s.open(s.old.url), "k", "old", time.Hour)
 		after := s.open(s.After)
-		_, err := move.Copy(s.Context(), s.During, nil, func(move.Progress) { s.once(after, "k", "new", time.Hour) })
+		_, err := move.Copy(s.Context(), s.During, move.Flags{}, func(move.Progress) { s.once(after, "k", "new", time.Hour) })
 		s.is(err, move.ErrUnsafe)
 		s.recalls(after, "k", "new")
 	})
@@ -165,6 +229,9 @@ func TestPlan(t *testing.T) {
 		if again := s.plan(s.old.url, s.After); again.During != s.During || again.After != s.After {
 			s.Errorf("the plan %+v became %+v", s.URLs, again)
 		}
+		if warnings := s.plan(s.old.url+"?ttl=2m&timeout=9", s.new.url+"?timeout=5").Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "ttl") {
+			s.Errorf("the warnings of a dropped ttl are %q", warnings)
+		}
 		s.once(s.open(s.After), "k", "done", time.Hour)
 		back := s.plan(s.After, s.old.url)
 		s.token(s.open(back.After))
@@ -173,12 +240,13 @@ func TestPlan(t *testing.T) {
 		}
 		for text, urls := range map[string][2]string{
 			"already switched": {s.old.url, s.new.url},
+			"inside the other": {s.old.url, s.old.url + "?namespace=anylock/v2"},
 			"the same":         {s.old.url, s.old.plainURL()},
 			"overflow":         {fmt.Sprint(s.old.url, "?token_base=", int64(backend.MaxSeq-1<<46)), s.new.url},
 			"finish one move":  {s.During, newStore().url},
 			"the new URL: the": {s.old.url, "nonsense"},
 		} {
-			_, err := move.Plan(s.Context(), urls[0], urls[1], nil)
+			_, err := move.Plan(s.Context(), urls[0], urls[1], move.Flags{})
 			s.is(err, anylock.ErrInvalid, text)
 		}
 	})

@@ -151,7 +151,7 @@ func (f *fleet) rollOut(url string, cut ...*store) {
 
 func (f *fleet) plan(from, to string) move.URLs {
 	f.Helper()
-	urls, err := move.Plan(f.Context(), from, to, nil)
+	urls, err := move.Plan(f.Context(), from, to, move.Flags{})
 	storetest.Must(f, err)
 	return urls
 }
@@ -160,10 +160,10 @@ func (f *fleet) plan(from, to string) move.URLs {
 func (f *fleet) copy(during string) {
 	f.Helper()
 	storetest.Eventually(f, "no old-only claim is left", func() bool {
-		r, err := move.Status(f.Context(), during, nil)
+		r, err := move.Status(f.Context(), during, move.Flags{})
 		return err == nil && !strings.Contains(fmt.Sprint(r.Lone), string(move.OldOnlyClient))
 	})
-	p, err := move.Copy(f.Context(), during, nil, func(move.Progress) {})
+	p, err := move.Copy(f.Context(), during, move.Flags{}, func(move.Progress) {})
 	if storetest.Must(f, err); p.Copied == 0 {
 		f.Errorf("nothing was copied: %+v", p)
 	}

@@ -49,7 +49,7 @@ func TestFleets(t *testing.T) {
 func TestConformance(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
 		old, next := servers.Need(t, servers.Redis, servers.Options{}), servers.Need(t, servers.Etcd, servers.Options{})
-		urls, err := move.Plan(t.Context(), old.URL(), storetest.With(next.URL(), "timeout=20"), nil)
+		urls, err := move.Plan(t.Context(), old.URL(), storetest.With(next.URL(), "timeout=20"), move.Flags{})
 		storetest.Must(t, err)
 		return conformance.Store{Name: "Redis to etcd", URL: urls.During, Addrs: append(old.Addrs(), next.Addrs()...), Lateness: 500 * time.Millisecond,
 			Faults: []conformance.Fault{

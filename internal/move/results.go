@@ -61,9 +61,29 @@ func (d *during) RememberAll(ctx context.Context, memos []backend.Memo, report b
 			}
 		})
 	}, func(entries []entry) {
-		d.rememberIn(ctx, oldSide, entries, func(e entry, r backend.Remembered, err error) { known.Report(e.position, r, err) })
+		d.rememberInOld(ctx, entries, known.Report)
 	})
 	return nil
+}
+
+// rememberInOld also releases a claim whose twin has gone with its result, since the client can be told only of both or neither.
+func (d *during) rememberInOld(ctx context.Context, entries []entry, report backend.Report[backend.Remembered]) {
+	pipe(func(pass func(entry)) {
+		d.rememberIn(ctx, oldSide, entries, func(e entry, r backend.Remembered, err error) {
+			d.mu.Lock()
+			halved := e.pair.legs[oldSide].placed != e.pair.legs[newSide].placed
+			d.mu.Unlock()
+			if r.Held && halved {
+				pass(e)
+			} else {
+				report(e.position, r, err)
+			}
+		})
+	}, func(entries []entry) {
+		d.release(ctx, mapped(entries, func(e entry) *pair { return e.pair }), func(i int, _ bool, err error) {
+			report(entries[i].position, backend.Remembered{Held: true, Released: err == nil}, nil)
+		})
+	})
 }
 
 // rememberIn is RememberAll in one store. Released says that neither store has the claim any more.

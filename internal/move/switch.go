@@ -147,7 +147,10 @@ func (r *switchRecord) residue(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	all, err := r.store.Residue(ctx)
-	return slices.DeleteFunc(all, func(thing string) bool { return strings.Contains(thing, switchName) }), err
+	own := slices.DeleteFunc(slices.Clone(all), func(thing string) bool { return !strings.Contains(thing, switchName) })
+	return slices.DeleteFunc(all, func(thing string) bool { // ZooKeeper also lists the parents.
+		return slices.ContainsFunc(own, func(path string) bool { return strings.HasPrefix(path+"/", thing+"/") })
+	}), err
 }
 
 func (r *switchRecord) stop(ctx context.Context) {

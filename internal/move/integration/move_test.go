@@ -61,5 +61,12 @@ func TestConformance(t *testing.T) {
 }
 
 func TestAnAfterURLConforms(t *testing.T) {
-	storetest.Check(t, storetest.With(servers.Need(t, servers.Redis, servers.Options{}).URL(), "token_base=70368744177664"))
+	storetest.Check(t, storetest.With(servers.Need(t, servers.ZooKeeper, servers.Options{}).URL(), "token_base=70368744177664"))
+}
+
+// Redis releases a claim with its result, and Raft does not.
+func TestAMoveBetweenUnlikeRecordersConforms(t *testing.T) {
+	urls, err := move.Plan(t.Context(), startStore(t, "redis").url, startStore(t, "raft").url, move.Flags{})
+	storetest.Must(t, err)
+	storetest.Check(t, urls.During)
 }

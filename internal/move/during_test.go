@@ -2,6 +2,7 @@ package move_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/url"
@@ -162,6 +163,7 @@ func TestABaseThatIsTooLowOrTooHighIsRefused(t *testing.T) {
 		for base, text := range map[int64]string{10: "have reached", backend.MaxSeq - 1: "overflow"} {
 			_, err := s.open(fmt.Sprint(s.new.url, "?from=", s.old.url, "&token_base=", base)).Lock(s.Context(), "x")
 			s.is(err, anylock.ErrInvalid, text)
+			synctest.Wait() // Its claims are removed in the background.
 		}
 		s.token(s.open(s.During))
 	})
@@ -250,11 +252,12 @@ func TestBadURLs(t *testing.T) {
 
 func TestCredentialsAreForTheNewStoreAlone(t *testing.T) {
 	passwords := map[string]string{}
-	backend.Register("nosy", backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
+	scheme := "nosy" + strings.ToLower(rand.Text())
+	backend.Register(scheme, backend.Driver{Open: func(u backend.URL) (backend.Backend, error) {
 		passwords[u.Hosts[0]] = u.Password
 		return memory.New(), nil
 	}})
-	scene{T: t}.open("nosy://new?token_base=1&from=nosy://:written@old",
+	scene{T: t}.open(scheme+"://new?token_base=1&from="+scheme+"://:written@old",
 		anylock.WithCredentials(func(context.Context) (string, string, error) { return "", "given", nil }))
 	if passwords["old"] != "written" || passwords["new"] != "given" {
 		t.Errorf("got %v", passwords)

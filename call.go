@@ -129,6 +129,9 @@ func (c *Client) obtain(ctx context.Context, k *call) (*Lease, error) {
 	if err := c.runAndUnlock(ctx, k, (*engine.Engine).Acquire); err != nil {
 		return nil, err
 	}
+	if k.lease.state.WaitedLong() {
+		k.lease.stampLater()
+	}
 	c.reportFallback(ctx, k)
 	return k.lease, nil
 }

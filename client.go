@@ -23,6 +23,7 @@ import (
 type Client struct {
 	conn      backend.Conn
 	info      backend.Info
+	place     place
 	ttl       time.Duration
 	timeout   time.Duration
 	alphabet  *layout.Alphabet // nil unless names must be plain
@@ -119,7 +120,7 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		conn: conn, info: conn.Info(), ttl: cfg.TTL, timeout: cfg.Timeout, alphabet: cfg.alphabet, log: cfg.log, observers: cfg.observers,
+		conn: conn, info: conn.Info(), place: place{cfg.address, cfg.Namespace}, ttl: cfg.TTL, timeout: cfg.Timeout, alphabet: cfg.alphabet, log: cfg.log, observers: cfg.observers,
 		endLife: cfg.endLife, draining: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	c.transport = transport.New(conn, transport.Config{
@@ -142,6 +143,15 @@ func newID(id *[16]byte, mark string) string {
 	_, _ = rand.Read(id[:]) // never fails
 	return hex.EncodeToString(id[len(mark)/2:]) + mark
 }
+
+type place struct{ address, namespace string }
+
+// Address returns the client's URL without its credentials and parameters, such as "redis://host:6379/1".
+// It is empty for a client from [New].
+func (c *Client) Address() string { return c.place.address }
+
+// Namespace returns the client's namespace.
+func (c *Client) Namespace() string { return c.place.namespace }
 
 // Backend returns the name of the client's backend, such as "redis".
 func (c *Client) Backend() string { return c.info.Name }

@@ -30,7 +30,8 @@ type config struct {
 	// Open takes these from the URL.
 	secrets  *secret.Keeper
 	alphabet *layout.Alphabet // nil unless names must be plain
-	idMark   string           // ends each claim's ID during a move
+	address  string
+	idMark   string // ends each claim's ID during a move
 
 	endLife context.CancelFunc // as in Client
 }
@@ -124,7 +125,7 @@ func (c *config) apply(opts []ClientOption) error {
 // aimAt gives a URL's target the options that override it, and takes from it what the client needs.
 // life ends with the client.
 func (c *config) aimAt(ctx, life context.Context, target *dsn.Target) error {
-	c.secrets = target.Secrets
+	c.secrets, c.address = target.Secrets, target.Address()
 	if target.Old != nil {
 		c.idMark = move.Mark(*target.TokenBase)
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/layout"
 )
 
 // ForceUnlock removes any client's claim, by the ID that [Client.Inspect] gave.
@@ -14,18 +13,18 @@ import (
 // next, which has the higher token. A waiter queues again. It gives [ErrNotHeld]
 // if the claim is gone.
 func (c *Client) ForceUnlock(ctx context.Context, name, claimID string) error {
-	return c.fail("force unlock", name, c.forceUnlock(ctx, name, claimID))
+	return c.fail("force unlock", name, c.forceUnlock(ctx, lockNames, name, claimID))
 }
 
-func (c *Client) forceUnlock(ctx context.Context, name, claimID string) error {
-	if err := c.checkLockName(name); err != nil {
+func (c *Client) forceUnlock(ctx context.Context, kind nameKind, name, claimID string) error {
+	if err := c.checkNameOf(kind, name); err != nil {
 		return err
 	}
 	if claimID == "" {
 		return invalid("the claim's ID is empty")
 	}
 	// Only an ID that is in the queue goes to the driver, which may put it in a key.
-	key := layout.LockName(name)
+	key := kind.inStore(name)
 	queues, err := c.inspect(ctx, []string{key})
 	if err != nil {
 		return err

@@ -28,7 +28,8 @@ type Claim struct {
 	// Token is what a holder was granted with, and 0 for a waiter. While a client
 	// passes the lock among its callers, their tokens are up to 255 higher.
 	Token int64 `json:"token,string"`
-	// Since is when the claim was made, by its owner's clock.
+	// Since is when the claim was made, by its owner's clock. Half a second after a grant that
+	// took a second or more, it becomes the time of that grant.
 	Since time.Time `json:"since,omitzero"`
 	Value []byte    `json:"value,omitempty"`
 	Mode  Mode      `json:"mode"`
@@ -60,10 +61,14 @@ func modeOf(limit int) Mode {
 
 // Inspect returns the status of a name. That of a free name has no claims.
 func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
-	if err := c.checkLockName(name); err != nil {
+	return c.inspectIn(ctx, lockNames, name)
+}
+
+func (c *Client) inspectIn(ctx context.Context, kind nameKind, name string) (Status, error) {
+	if err := c.checkNameOf(kind, name); err != nil {
 		return Status{}, c.fail("inspect", name, err)
 	}
-	queues, err := c.inspect(ctx, []string{layout.LockName(name)})
+	queues, err := c.inspect(ctx, []string{kind.inStore(name)})
 	if err != nil {
 		return Status{}, c.fail("inspect", name, err)
 	}
@@ -71,26 +76,30 @@ func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 }
 
 // List yields the status of each name that starts with prefix and has claims, in
-// no set order. It is not a snapshot. An error is the last thing it yields.
+// no set order. It is not a snapshot. An error is the last thing it yields. [Client.OnceLocks] has the locks of Once.
 func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Status, error] {
+	return c.listIn(ctx, lockNames, prefix)
+}
+
+func (c *Client) listIn(ctx context.Context, kind nameKind, prefix string) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
-		if err := c.list(ctx, prefix, yield); err != nil {
+		if err := c.list(ctx, kind, prefix, yield); err != nil {
 			yield(Status{}, c.fail("list", prefix, err))
 		}
 	}
 }
 
-func (c *Client) list(ctx context.Context, prefix string, yield func(Status, error) bool) error {
+func (c *Client) list(ctx context.Context, kind nameKind, prefix string, yield func(Status, error) bool) error {
 	if len(prefix) > maxName {
 		return checkName(prefix)
 	}
-	for keys, err := range c.batchesOfNames(ctx, c.conn.Names, layout.LockName(prefix)) {
+	for keys, err := range c.batchesOfNames(ctx, c.conn.Names, kind.inStore(prefix)) {
 		if err != nil {
 			return err
 		}
 		keys = slices.DeleteFunc(keys, func(key string) bool {
 			name, once, ok := layout.UserName(key)
-			return !ok || once || checkName(name) != nil
+			return !ok || nameKind(once) != kind || checkName(name) != nil
 		})
 		if len(keys) == 0 {
 			continue

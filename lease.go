@@ -16,6 +16,7 @@ import (
 type Lease struct {
 	client *Client
 	outer  *Lease    // the next lease outwards in the acquire's ctx, on any name
+	stamp  *stamp    // nil unless it has waited long
 	ctxSet sync.Once // Most leases are never asked for a context, so it is made on demand.
 
 	// Client.mu guards the rest.
@@ -47,6 +48,15 @@ func (l *Lease) Token() int64 { return l.state.Token() }
 
 // TTL returns the TTL that the store really applies.
 func (l *Lease) TTL() time.Duration { return l.state.TTL() }
+
+// Expires returns the earliest time at which anyone else can be granted the lock if the lease is not
+// unlocked, by the monotonic clock. Renewals move it. A holder whose lease is lost has until then to stop,
+// which is about a tenth of the TTL after an outage, and most of a TTL after [WithMaxHold]. It is zero if the
+// claim has been removed, or the lease is unlocked or local.
+func (l *Lease) Expires() (at time.Time) {
+	l.client.step(func(time.Time) { at = l.state.Expires() })
+	return at
+}
 
 // Local says whether the lease came from [LocalFallback]. Other processes may
 // then hold the lock too, and the token is 0.
@@ -98,6 +108,9 @@ func (l *Lease) SetValue(ctx context.Context, v []byte) error {
 
 func (l *Lease) setValue(ctx context.Context, v []byte) error {
 	if err := errors.Join(checkValue(v), ctx.Err()); err != nil {
+		return err
+	}
+	if err := l.forestallStamp(ctx); err != nil {
 		return err
 	}
 	return l.write(func(cl backend.Claim) (engine.WriteOutcome, error) {

@@ -17,13 +17,16 @@ import (
 // from 100 ms to 366 days. Concurrent duplicates wait, and all get the stored
 // result, of at most 64 KiB. ran says whether this call ran fn.
 //
+// Once compares only the key, so a call that reuses a key for other work gets the first
+// call's result. Package idempotency also compares an HTTP request's payload.
+//
 // Only success is stored, in one step with a check that the lock is still held.
 // After an error or a crash the next caller runs fn, so a crash between fn's
 // effect and the record repeats the effect. If fn succeeds but its result cannot
 // be stored, Once returns the result, true, and an error matching [ErrUnrecorded].
 //
-// Keys are like lock names, and separate from them: List and ForceUnlock do not see
-// them, so give [WithMaxHold] if fn could hang. opts cannot include Shared, Permits
+// Keys are like lock names, and separate from them; see [Client.OnceLocks]. Give
+// [WithMaxHold] if fn could hang. opts cannot include Shared, Permits
 // or LocalFallback.
 func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn func(context.Context) ([]byte, error), opts ...Option) (result []byte, ran bool, err error) {
 	o := &onceCall{client: c, name: key, key: layout.OncePrefix + key, keep: keep, fn: fn, options: newAcquireOptions(opts)}

@@ -102,6 +102,7 @@ type Conn interface {
 	// SetValue replaces the stored Value of a granted claim with claim.Value,
 	// and keeps its place, Seq and expiry. It says whether the claim still has
 	// the grant numbered Seq, and changes nothing if not. It is safe to repeat.
+	// It should store Since too, or a holder's age includes its wait.
 	SetValue(ctx context.Context, claim Claim) (held bool, err error)
 
 	// Remember stores a result of up to MaxResult, perhaps empty, under the name of

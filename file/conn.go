@@ -127,7 +127,9 @@ func (c *conn) Inspect(ctx context.Context, names []string, report backend.Repor
 }
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	return one(ctx, c, cl.Name, func(t *queue.Table, now time.Time) bool { return t.SetValue(cl.Name, cl.ID, cl.Seq, cl.Value, now) })
+	return one(ctx, c, cl.Name, func(t *queue.Table, now time.Time) bool {
+		return t.SetValue(cl.Name, cl.ID, cl.Seq, cl.Value, cl.Since, now)
+	})
 }
 
 // visit shows each lock of a stripe, after it has removed what has expired.

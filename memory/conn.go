@@ -126,7 +126,7 @@ func (c *conn) Names(_ context.Context, prefix, _ string) (names []string, next 
 }
 
 func (c *conn) SetValue(_ context.Context, cl backend.Claim) (held bool, err error) {
-	err = c.locked(func(now time.Time) { held = c.table.SetValue(cl.Name, cl.ID, cl.Seq, cl.Value, now) })
+	err = c.locked(func(now time.Time) { held = c.table.SetValue(cl.Name, cl.ID, cl.Seq, cl.Value, cl.Since, now) })
 	return held, err
 }
 

@@ -190,7 +190,8 @@ func (c *conn) namesIn(ctx context.Context, table, prefix, cursor string) (names
 // SetValue also raises the expiry by 1, as extend does, so that the row counts as changed even
 // if it had the value already.
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
-	changed, err := c.write(ctx, "UPDATE anylock_claims SET value = "+literal(cl.Value)+", expires_us = expires_us + 1 WHERE "+c.heldRowsOf(cl))
+	changed, err := c.write(ctx, fmt.Sprintf("UPDATE anylock_claims SET value = %s, since_us = %d, expires_us = expires_us + 1 WHERE %s",
+		literal(cl.Value), cl.Since.UnixMicro(), c.heldRowsOf(cl)))
 	return changed > 0, err
 }
 

@@ -49,7 +49,7 @@ type item struct {
 	Key    string // the namespace, a NUL and the name
 	ID     string
 	Seq    int64
-	Keep   int64 // in µs
+	Keep   int64 // in µs; opSetValue has the claim's Since here
 	NoWait bool
 	Data   []byte // a record, a value or a result
 }

@@ -131,7 +131,7 @@ func (c *conn) Names(ctx context.Context, prefix, _ string) ([]string, string, e
 
 func (c *conn) SetValue(ctx context.Context, cl backend.Claim) (bool, error) {
 	it := c.item(&cl)
-	it.Data = cl.Value
+	it.Data, it.Keep = cl.Value, cl.Since.UnixMicro()
 	a, err := c.one(ctx, opSetValue, it)
 	return a.OK, err
 }

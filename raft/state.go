@@ -84,7 +84,11 @@ func (s *state) Apply(entry *raft.Log) any {
 			s.wake(it.ID, 0)
 			s.passMarker(it.ID)
 		case opSetValue:
-			a.OK = s.table.SetValue(it.Key, it.ID, it.Seq, it.Data, now)
+			var since time.Time
+			if it.Keep > 0 { // The first release neither sends nor reads it.
+				since = time.UnixMicro(it.Keep)
+			}
+			a.OK = s.table.SetValue(it.Key, it.ID, it.Seq, it.Data, since, now)
 		case opRemember:
 			expires := leaderTime.Add(time.Duration(it.Keep) * time.Microsecond)
 			a.OK = s.table.Remember(it.Key, it.ID, it.Seq, queue.Result{Value: it.Data, Expires: expires}, now)

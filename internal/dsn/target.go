@@ -80,6 +80,15 @@ func parse(raw string, opts *Options, secrets *secret.Keeper) (Target, error) {
 	return t, nil
 }
 
+// Address returns the scheme, the hosts and the path, for show.
+func (t *Target) Address() string {
+	address := t.URL.Scheme + "://" + strings.Join(t.URL.Hosts, ",")
+	if path := strings.TrimPrefix(t.URL.Path, "/"); path != "" {
+		address += "/" + path
+	}
+	return address
+}
+
 // NamesStore says whether a text starts as the URL of a registered driver does.
 func NamesStore(text string) bool {
 	u, err := split(text)

@@ -41,6 +41,8 @@ type claim struct {
 	writes      int32       // between BeginWrite and EndWrite
 	surrendered bool        // see Surrender
 	released    bool        // a write has removed it
+	removed     bool        // someone else has
+	waitedLong  bool        // its Since has been moved to its grant
 
 	// Once it is of no more use:
 	inPending     node[claim] // in the lock's pendingRemovals
@@ -202,6 +204,9 @@ func (e *Engine) settle(now time.Time, k *Call, s backend.Standing) {
 		e.fail(now, k, fmt.Errorf("%w: the store's sequence number, with the URL's token_base if it has one, is %d, which does not fit in a token", backend.ErrInvalid, s.Seq))
 	default:
 		cl.Seq, k.NoResult = s.Seq, s.NoResult
+		if cl.waitedLong = now.Sub(cl.Since) >= time.Second; cl.waitedLong {
+			cl.Since = now
+		}
 		e.endWait(now, cl)
 		e.stopRenewing(cl)
 		e.scheduleRenewal(now, cl)

@@ -67,6 +67,21 @@ func (l *Lease) Limit() int { return l.limit }
 // Local says whether the store knows nothing of the lease.
 func (l *Lease) Local() bool { return l.hold.claim.local }
 
+// WaitedLong says whether the store has a Since for the lease's claim that is long before its grant.
+func (l *Lease) WaitedLong() bool { return l.hold == &l.own && l.hold.claim.waitedLong }
+
+// Expires returns when the claim may be gone, unless it is renewed, or zero if it may be gone already.
+func (l *Lease) Expires() time.Time {
+	h, cl := l.hold, l.hold.claim
+	if l.unlocked || cl.local || cl.removed {
+		return time.Time{}
+	}
+	if h.bound != nil {
+		return earlier(cl.from, h.bound.endsAt).Add(cl.applied)
+	}
+	return cl.from.Add(cl.applied)
+}
+
 // Ended returns why the lease had ended at the Engine's last look, and whether its holder has
 // unlocked or surrendered it.
 func (l *Lease) Ended() (unlocked bool, cause error) {

@@ -178,7 +178,7 @@ func (u *simCaller) write(time.Time) {
 		cl.Value = []byte("changed")
 	}
 	u.carry(func() Reply {
-		held := u.store.table.SetValue(cl.Name, cl.ID, cl.Seq, cl.Value, u.now())
+		held := u.store.table.SetValue(cl.Name, cl.ID, cl.Seq, cl.Value, cl.Since, u.now())
 		require(!held || h.claim.hold == nil || h.claim.hold == h, "invariant 9: a write has landed on the next holder's claim")
 		return Reply{Found: held}
 	}, func(delay time.Duration, reply Reply) {

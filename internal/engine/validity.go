@@ -113,6 +113,7 @@ func (e *Engine) onRemoved(now time.Time, cl *claim) {
 		e.requeue(now, cl)
 		return
 	}
+	cl.removed = true
 	e.lose(now, cl.hold, ErrRemoved)
 	e.retire(now, cl)
 }

@@ -2,6 +2,7 @@
 package queue
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -101,11 +102,11 @@ func (t *Table) holder(name, id string, seq int64, now time.Time) *backend.Entry
 	return nil
 }
 
-// SetValue changes a claim's value, if it has the grant numbered seq.
-func (t *Table) SetValue(name, id string, seq int64, value []byte, now time.Time) bool {
+// SetValue changes a claim's value, and its Since unless that is zero, if it has the grant numbered seq.
+func (t *Table) SetValue(name, id string, seq int64, value []byte, since, now time.Time) bool {
 	e := t.holder(name, id, seq, now)
 	if e != nil {
-		e.Value = value
+		e.Value, e.Since = value, cmp.Or(since, e.Since)
 	}
 	return e != nil
 }

@@ -19,6 +19,7 @@ import (
 func Contract(t *testing.T, b backend.Backend) {
 	t.Run("the probe finds nothing and leaves nothing", func(t *testing.T) { probeIsHarmless(t, b) })
 	t.Run("claims on one name queue up", func(t *testing.T) { claimsOnOneNameQueueUp(t, b) })
+	t.Run("a holder's age leaves out its wait", func(t *testing.T) { setValueStoresSince(t, b) })
 	t.Run("a claim that is left stays for its TTL", func(t *testing.T) { leftClaimStays(t, b) })
 }
 
@@ -32,6 +33,20 @@ func connectApart(t *testing.T, b backend.Backend) (conn backend.Conn, namespace
 		Must(t, conn.(backend.Auditor).Purge(ctx))
 	})
 	return conn, namespace
+}
+
+func setValueStoresSince(t *testing.T, b backend.Backend) {
+	conn, _ := connectApart(t, b)
+	held := Claims("x")
+	Acquire(t, conn, held)
+	held[0].Since = time.Now().Add(time.Hour).Truncate(time.Microsecond)
+	_, err := conn.SetValue(Within(t), held[0])
+	Must(t, err)
+	queues, err := Call(Within(t), conn.Inspect, []string{"x"})
+	if Must(t, err); len(queues[0]) != 1 || !queues[0][0].Since.Equal(held[0].Since) {
+		t.Errorf("the queue is %+v, want one claim since %v", queues[0], held[0].Since)
+	}
+	RenewsAndReleases(t, conn, held)
 }
 
 func probeIsHarmless(t *testing.T, b backend.Backend) {

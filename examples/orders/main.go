@@ -4,10 +4,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -15,35 +13,25 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/examples/internal/demo"
+	"github.com/anylock/anylock/idempotency"
 )
 
 func main() { demo.Main(run) }
 
 var orders atomic.Int64
 
-func createOrder(context.Context) ([]byte, error) {
-	return fmt.Appendf(nil, `{"order":%d}`, orders.Add(1)), nil
+func createOrder(w http.ResponseWriter, _ *http.Request) {
+	w.WriteHeader(http.StatusCreated)
+	_, _ = fmt.Fprintf(w, `{"order":%d}`, orders.Add(1))
 }
 
-func endpoint(locks *anylock.Client) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		key := r.Header.Get("Idempotency-Key")
-		if key == "" || len(key) > 255 {
-			http.Error(w, "an Idempotency-Key of at most 255 bytes is needed", http.StatusBadRequest)
-			return
-		}
-		// A real service puts the customer's ID in the key too.
-		body, _, err := locks.Once(r.Context(), "order/"+key, 24*time.Hour, createOrder, anylock.WithWait(10*time.Second))
-		switch {
-		case errors.Is(err, anylock.ErrUnrecorded): // the order exists, so say so
-			log.Print(err)
-		case err != nil:
-			http.Error(w, "try again with the same key", http.StatusServiceUnavailable)
-			return
-		}
-		w.WriteHeader(http.StatusCreated)
-		_, _ = w.Write(body)
-	}
+// customer would come from the service's authentication.
+func customer(r *http.Request) string { return r.Header.Get("Authorization") }
+
+func endpoint(locks *anylock.Client) http.Handler {
+	// Without the wait, a duplicate of a running request gets 409 and must try again.
+	wait := idempotency.WithLockOptions(anylock.WithWait(10 * time.Second))
+	return idempotency.Middleware(locks, customer, idempotency.Required(), wait)(http.HandlerFunc(createOrder))
 }
 
 func run(ctx context.Context) error {

@@ -1,5 +1,5 @@
 # These have a go.mod of their own, so that importers do not inherit their requirements.
-SIDE_MODULES := bench console/browser examples/metrics
+SIDE_MODULES := adapters/libraries bench console/browser examples/metrics
 MODULES := . $(SIDE_MODULES)
 DRIVERS := $(patsubst %,./%/integration,redis mysql etcd consul zookeeper raft postgres redlock file memory)
 

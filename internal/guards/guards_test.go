@@ -35,7 +35,7 @@ func list(t *testing.T, args ...string) string {
 
 func TestAProgramLinksOnlyItsOwnStoresClient(t *testing.T) {
 	for driver, own := range clients {
-		linked := list(t, "-deps", module, module+"/election", module+"/fence", module+"/console", module+"/"+driver)
+		linked := list(t, "-deps", module, module+"/election", module+"/fence", module+"/console", module+"/idempotency", module+"/adapters", module+"/"+driver)
 		for _, other := range append(slices.Collect(maps.Values(clients)), "testcontainers", "opentelemetry", "porcupine", "cobra") {
 			if other != "" && strings.Contains(linked, other) != (other == own) {
 				t.Errorf("a program with %s links %s: %t", driver, other, other != own)
@@ -75,13 +75,15 @@ func read(t *testing.T, extension string) map[string]string {
 
 func words(text string) string { return strings.Join(strings.Fields(text), " ") }
 
+var goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
+
 func TestCodeInTheDocsIsCompiled(t *testing.T) {
 	var all strings.Builder
 	for _, source := range read(t, ".go") {
 		all.WriteString(words(source))
 	}
 	for path, page := range read(t, ".md") {
-		for _, block := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(page, -1) {
+		for _, block := range goBlock.FindAllStringSubmatch(page, -1) {
 			if !strings.Contains(all.String(), words(block[1])) {
 				t.Errorf("%s has code that is in no Go file:\n%s", path, block[1])
 			}
@@ -91,7 +93,7 @@ func TestCodeInTheDocsIsCompiled(t *testing.T) {
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for path, page := range read(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(?:#([^)]+))?\)`).FindAllStringSubmatch(page, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(?:#([^)]+))?\)`).FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
 			target, err := os.ReadFile(filepath.Join(filepath.Dir(path), link[1]))
 			heading := "# " + strings.ReplaceAll(link[2], "-", " ") + "\n"
 			if err != nil || link[2] != "" && !strings.Contains(strings.ToLower(string(target)), heading) {

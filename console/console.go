@@ -5,7 +5,9 @@
 package console
 
 import (
+	"context"
 	"embed"
+	"iter"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -41,14 +43,29 @@ type console struct {
 	hosts     []string
 	log       *slog.Logger
 	findings  cached[findings]
+	records   cached[records]
 	health    cached[health]
+}
+
+// lockSet is a client's own locks, or those of Once.
+type lockSet interface {
+	List(ctx context.Context, prefix string) iter.Seq2[anylock.Status, error]
+	Inspect(ctx context.Context, name string) (anylock.Status, error)
+	ForceUnlock(ctx context.Context, name, claimID string) error
+}
+
+func (c *console) locksOf(once bool) lockSet {
+	if once {
+		return c.client.OnceLocks()
+	}
+	return c.client
 }
 
 // New returns the console of a client's store and namespace. It ignores the request's
 // path, so it can be mounted at any. It reads the store only while a page is open.
 func New(client *anylock.Client, opts ...Option) http.Handler {
 	c := &console{client: client}
-	c.findings.refresh, c.health.refresh = c.survey, c.ping
+	c.findings.refresh, c.records.refresh, c.health.refresh = c.survey, c.surveyRecords, c.ping
 	for _, opt := range opts {
 		opt(c)
 	}
@@ -67,6 +84,8 @@ func (c *console) route(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "method not allowed", http.StatusMethodNotAllowed)
 	case view == "locks":
 		c.locks(w, r)
+	case view == "finished":
+		c.finished(w, r)
 	case view == "lock":
 		c.lock(w, r)
 	case view == "app.js":

@@ -1,14 +1,20 @@
 package console_test
 
 import (
+	"context"
+	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/console"
 	"github.com/anylock/anylock/memory"
 )
@@ -82,5 +88,54 @@ func BenchmarkSearch(b *testing.B) {
 		if n := matches(); n != 11_111 {
 			b.Fatalf("%d matches", n)
 		}
+	}
+}
+
+// A faultyConn loses the answers to its releases, or refuses to read.
+type faultyConn struct {
+	backend.Conn
+	denied bool
+}
+
+func (c faultyConn) Release(ctx context.Context, claims []backend.Claim, _ backend.Report[bool]) error {
+	return errors.Join(c.Conn.Release(ctx, claims, func(int, bool, error) {}), errors.New("connection reset"))
+}
+
+func (c faultyConn) Inspect(ctx context.Context, names []string, report backend.Report[[]backend.Entry]) error {
+	if c.denied {
+		return backend.ErrDenied
+	}
+	return c.Conn.Inspect(ctx, names, report)
+}
+
+func connectFaulty(t *testing.T, store *memory.Store, denied bool) *anylock.Client {
+	c, err := anylock.New(backend.Func(func(s backend.Settings) (backend.Conn, error) {
+		conn, err := store.Connect(s)
+		return faultyConn{conn, denied}, err
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { c.Close() })
+	return c
+}
+
+func TestAReleaseWhoseReplyWasLostIsLoggedAsDone(t *testing.T) {
+	store := memory.New()
+	holder := connect(t, store, "holder")
+	holder.Lock(t.Context(), "x")
+	status, _ := holder.Inspect(t.Context(), "x")
+	var log strings.Builder
+	h := console.New(connectFaulty(t, store, false), console.AllowUnlock(), console.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	w := ask(h, "POST", "http://localhost/?view=unlock&key=eA&claim="+base64.RawURLEncoding.EncodeToString([]byte(status.Holders[0].ID)), "127.0.0.1", "X-Anylock", "1")
+	if w.Code != http.StatusNoContent || !strings.Contains(log.String(), "forced a release") {
+		t.Errorf("got %d %s, and the log %s", w.Code, w.Body, &log)
+	}
+}
+
+func TestARefusalIsNotAnOutage(t *testing.T) {
+	w := ask(console.New(connectFaulty(t, memory.New(), true)), "GET", "http://localhost/?view=lock&key=eA", "127.0.0.1")
+	if !strings.Contains(w.Body.String(), `"refused":true`) {
+		t.Errorf("got %s", w.Body)
 	}
 }

@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -13,87 +14,150 @@ import (
 
 const (
 	maxSamples = 300
-	// maxLocks bounds the console's memory.
-	maxLocks = 1_000_000
+	// maxRows and maxSearched bound the console's memory. Past maxSearched bytes, only names are searched.
+	maxRows, maxSearched = 1_000_000, 256 << 20
+	// lateness is how much later than planned a survey may start, before the chart shows a gap.
+	lateness = 3 * time.Second
 )
 
 // findings are never changed, only replaced.
 type findings struct {
 	rows    []row // oldest first
 	samples []sample
+	next    time.Time // when the next survey was due
 	err     error
 }
 
+// A row is a lock, or a key of Once's that is running.
 type row struct {
-	name, shown string
-	search      string // in lower case
-	first       anylock.Claim
-	holders     int
-	waiters     int
+	name             string
+	once             bool
+	search           string        // in lower case
+	oldest           anylock.Claim // of its holders
+	holders, waiters int
 }
 
 type sample struct {
 	At      int64 `json:"at"` // in Unix ms
 	Held    int   `json:"held"`
 	Waiting int   `json:"waiting"`
+	// AfterGap says that nobody was looking, or the store did not answer, since the last.
+	AfterGap bool `json:"afterGap,omitempty"`
 }
 
-// survey lists the locks, and then rests for longer than that took, so that the
-// console is a light load even on a store with very many.
+// rest is longer than a listing took, so that the console is a light load even on a store with very many names.
+func rest(start time.Time) time.Duration { return max(900*time.Millisecond, 3*time.Since(start)) }
+
 func (c *console) survey(last findings) (findings, time.Duration) {
 	start := time.Now()
 	rows, total, err := c.list()
-	if last.err = err; err != nil {
+	if err != nil {
+		last.err = err
 		return last, time.Second
 	}
-	kept := last.samples[max(len(last.samples)-maxSamples+1, 0):]
-	return findings{rows: rows, samples: append(slices.Clip(kept), total)}, max(900*time.Millisecond, 3*time.Since(start))
+	total.AfterGap = last.err != nil || start.Sub(last.next) > lateness
+	kept, pause := last.samples[max(len(last.samples)-maxSamples+1, 0):], rest(start)
+	return findings{rows: rows, samples: append(slices.Clip(kept), total), next: time.Now().Add(pause)}, pause
 }
 
 func (c *console) list() (rows []row, total sample, err error) {
-	for status, err := range c.client.List(context.Background(), "") {
-		if err != nil {
-			return nil, total, err
-		}
-		total.Held, total.Waiting = total.Held+min(len(status.Holders), 1), total.Waiting+len(status.Waiters)
-		if len(rows) == maxLocks {
-			continue
-		}
-		r := row{name: status.Name, shown: text.Show(status.Name), holders: len(status.Holders), waiters: len(status.Waiters)}
-		r.search = r.shown
-		for i, h := range status.Holders {
-			if r.search += "\n" + h.Owner; i == 0 {
-				r.first, r.first.Value = h, nil
+	searched := 0
+	for _, once := range []bool{false, true} {
+		for status, err := range c.locksOf(once).List(context.Background(), "") {
+			if err != nil {
+				return nil, total, err
+			}
+			total.Held, total.Waiting = total.Held+min(len(status.Holders), 1), total.Waiting+len(status.Waiters)
+			if len(rows) < maxRows {
+				r := rowOf(status, once, searched < maxSearched)
+				rows, searched = append(rows, r), searched+len(r.search)
 			}
 		}
-		r.search = strings.ToLower(r.search)
-		rows = append(rows, r)
 	}
 	total.At = time.Now().UnixMilli()
-	since := func(r *row) int64 { // another library's holder has no age, and goes last
-		if r.first.Since.IsZero() {
-			return total.At * 1000
-		}
-		return r.first.Since.UnixMicro()
-	}
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(cmp.Compare(since(&a), since(&b)), strings.Compare(a.name, b.name)) })
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(byAge(a.oldest, b.oldest), strings.Compare(a.name, b.name)) })
 	return rows, total, nil
+}
+
+// byAge puts another library's holder, which has no age, last.
+func byAge(a, b anylock.Claim) int {
+	if a.Since.IsZero() || b.Since.IsZero() {
+		a, b = b, a
+	}
+	return a.Since.Compare(b.Since)
+}
+
+func rowOf(status anylock.Status, once, searchClaims bool) row {
+	r := row{name: status.Name, once: once, holders: len(status.Holders), waiters: len(status.Waiters)}
+	if r.holders > 0 {
+		r.oldest = slices.MinFunc(status.Holders, byAge)
+		r.oldest.Value = nil
+	}
+	texts := []string{status.Name}
+	if searchClaims {
+		for _, cl := range slices.Concat(status.Holders, status.Waiters) {
+			texts = append(texts, cl.Owner, string(cl.Value))
+		}
+	}
+	r.search = searchable(texts...)
+	return r
+}
+
+// searchable has each text as it is and as it is shown.
+func searchable(texts ...string) string {
+	for _, t := range texts {
+		if shown := text.Readable(t); shown != t {
+			texts = append(texts, shown)
+		}
+	}
+	return strings.ToLower(strings.Join(texts, "\n"))
+}
+
+// records are Once's, by key.
+type records struct {
+	results []anylock.Result
+	at      time.Time // zero until they have been read
+	err     error
+}
+
+func (c *console) surveyRecords(last records) (records, time.Duration) {
+	start := time.Now()
+	var results []anylock.Result
+	for r, err := range c.client.Results(context.Background(), "") {
+		if err != nil {
+			last.err = err
+			return last, rest(start)
+		}
+		if results = append(results, r); len(results) == maxRows {
+			break
+		}
+	}
+	slices.SortFunc(results, func(a, b anylock.Result) int { return strings.Compare(a.Key, b.Key) })
+	return records{results: results, at: time.Now()}, rest(start)
 }
 
 type health struct {
 	Backend   string  `json:"backend"`
+	Address   string  `json:"address"`
+	Namespace string  `json:"namespace"`
 	Known     bool    `json:"known"`
 	LatencyMS float64 `json:"latencyMs"`
 	Error     string  `json:"error,omitempty"`
-	CanUnlock bool    `json:"canUnlock"`
+	// Refused says that the store has answered, with Error.
+	Refused   bool `json:"refused,omitempty"`
+	CanUnlock bool `json:"canUnlock"`
+}
+
+func (h *health) note(failure error) {
+	if failure != nil {
+		h.Known, h.Error, h.Refused = true, failure.Error(), !errors.Is(failure, anylock.ErrUnavailable) && !errors.Is(failure, context.DeadlineExceeded)
+	}
 }
 
 func (c *console) ping(health) (health, time.Duration) {
 	start := time.Now()
 	err := c.client.Ping(context.Background())
 	h := health{Known: true, LatencyMS: time.Since(start).Seconds() * 1000}
-	if err != nil {
-		h.Error = err.Error()
-	}
+	h.note(err)
 	return h, 500 * time.Millisecond
 }

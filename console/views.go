@@ -1,10 +1,13 @@
 package console
 
 import (
+	"cmp"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,10 +16,14 @@ import (
 	"github.com/anylock/anylock/internal/text"
 )
 
-const pageSize = 50
+const (
+	pageSize = 50
+	// inspectLimit is below the time after which the page takes the console itself for silent.
+	inspectLimit = 4 * time.Second
+)
 
 // A key is a lock's name in a URL, since names are any bytes.
-var keys = base64.RawURLEncoding
+var keys = base64.RawURLEncoding.Strict()
 
 // decoded gives "" for a parameter that is malformed, which the client then refuses.
 func decoded(r *http.Request, param string) string {
@@ -27,20 +34,23 @@ func decoded(r *http.Request, param string) string {
 	return string(value)
 }
 
+func meansOnce(r *http.Request) bool { return r.URL.Query().Get("once") != "" }
+
 type claimView struct {
-	ID    string `json:"id"`
-	Owner string `json:"owner"`
-	Mode  string `json:"mode"`
-	Token int64  `json:"token,string"`
-	AgeMS int64  `json:"ageMs"` // -1 if it is not known
-	TTLMS int64  `json:"ttlMs"`
-	Value string `json:"value,omitempty"`
-	Holds bool   `json:"holds"`
+	ID      string `json:"id"` // as a key
+	ShownID string `json:"shownId"`
+	Owner   string `json:"owner"`
+	Mode    string `json:"mode"`
+	Token   int64  `json:"token,string"`
+	AgeMS   int64  `json:"ageMs"` // -1 if it is not known
+	TTLMS   int64  `json:"ttlMs"`
+	Value   string `json:"value,omitempty"`
+	Holds   bool   `json:"holds"`
 }
 
 func viewOf(cl anylock.Claim, holds bool) claimView {
-	v := claimView{ID: keys.EncodeToString([]byte(cl.ID)), Owner: text.Show(cl.Owner), Mode: string(cl.Mode), Token: cl.Token,
-		AgeMS: -1, TTLMS: cl.TTL.Milliseconds(), Value: text.Show(string(cl.Value)), Holds: holds}
+	v := claimView{ID: keys.EncodeToString([]byte(cl.ID)), ShownID: text.Readable(cl.ID), Owner: text.Readable(cl.Owner), Mode: string(cl.Mode), Token: cl.Token,
+		AgeMS: -1, TTLMS: cl.TTL.Milliseconds(), Value: text.Readable(string(cl.Value)), Holds: holds}
 	if !cl.Since.IsZero() {
 		v.AgeMS = max(time.Since(cl.Since).Milliseconds(), 0)
 	} else if cl.ID != "" {
@@ -55,46 +65,96 @@ func viewOf(cl anylock.Claim, holds bool) claimView {
 type rowView struct {
 	Key     string    `json:"key"`
 	Name    string    `json:"name"`
+	Once    bool      `json:"once,omitempty"`
 	Holder  claimView `json:"holder"`
 	Holders int       `json:"holders"`
 	Waiters int       `json:"waiters"`
 }
 
-type listView struct {
-	Health  health    `json:"health"`
-	Samples []sample  `json:"samples"`
-	StaleMS int64     `json:"staleMs"`
-	Matches int       `json:"matches"`
-	Page    int       `json:"page"`
-	Pages   int       `json:"pages"`
-	Rows    []rowView `json:"rows"`
+func (r *row) view() rowView {
+	return rowView{keys.EncodeToString([]byte(r.name)), text.Readable(r.name), r.once, viewOf(r.oldest, true), r.holders, r.waiters}
+}
+
+// A page is one of a list's.
+type page struct {
+	Health  health `json:"health"`
+	StaleMS int64  `json:"staleMs"` // -1 until the list has been read
+	Matches int    `json:"matches"`
+	Page    int    `json:"page"`
+	Pages   int    `json:"pages"`
+}
+
+// pageOf returns the items that a request asks for, of a list that was read at the given time.
+func pageOf[T any](r *http.Request, items []T, h health, read time.Time) (page, []T) {
+	p := page{Health: h, StaleMS: -1, Matches: len(items), Pages: max((len(items)+pageSize-1)/pageSize, 1)}
+	if !read.IsZero() {
+		p.StaleMS = time.Since(read).Milliseconds()
+	}
+	asked, _ := strconv.Atoi(r.URL.Query().Get("page"))
+	p.Page = min(max(asked, 1), p.Pages)
+	return p, items[(p.Page-1)*pageSize : min(p.Page*pageSize, len(items))]
 }
 
 func (c *console) healthView(failure error) health {
 	h := c.health.get()
-	if h.Backend, h.CanUnlock = c.client.Backend(), c.canUnlock; failure != nil {
-		h.Known, h.Error = true, failure.Error()
-	}
+	h.Backend, h.Address, h.Namespace, h.CanUnlock = c.client.Backend(), text.Readable(c.client.Address()), c.client.Namespace(), c.canUnlock
+	h.note(failure)
 	return h
 }
 
+type listView struct {
+	page
+	Samples []sample  `json:"samples"`
+	Rows    []rowView `json:"rows"`
+}
+
 func (c *console) locks(w http.ResponseWriter, r *http.Request) {
-	found := c.findings.get()
-	search := strings.ToLower(r.URL.Query().Get("q"))
+	found, query := c.findings.get(), r.URL.Query()
+	search, show := strings.ToLower(query.Get("q")), query.Get("show")
 	var matches []*row
 	for i := range found.rows {
-		if strings.Contains(found.rows[i].search, search) {
-			matches = append(matches, &found.rows[i])
+		if row := &found.rows[i]; strings.Contains(row.search, search) && (show != "waiters" || row.waiters > 0) && (show != "once" || row.once) {
+			matches = append(matches, row)
 		}
 	}
-	v := listView{Health: c.healthView(found.err), Samples: found.samples, Matches: len(matches), Pages: max((len(matches)+pageSize-1)/pageSize, 1)}
-	if n := len(found.samples); n > 0 {
-		v.StaleMS = time.Now().UnixMilli() - found.samples[n-1].At
+	if show == "waiters" {
+		slices.SortStableFunc(matches, func(a, b *row) int { return cmp.Compare(b.waiters, a.waiters) })
 	}
-	page, _ := strconv.Atoi(r.URL.Query().Get("page"))
-	v.Page = min(max(page, 1), v.Pages)
-	for _, m := range matches[(v.Page-1)*pageSize : min(v.Page*pageSize, len(matches))] {
-		v.Rows = append(v.Rows, rowView{keys.EncodeToString([]byte(m.name)), m.shown, viewOf(m.first, true), m.holders, m.waiters})
+	var read time.Time
+	if n := len(found.samples); n > 0 {
+		read = time.UnixMilli(found.samples[n-1].At)
+	}
+	v := listView{Samples: found.samples}
+	v.page, matches = pageOf(r, matches, c.healthView(found.err), read)
+	for _, m := range matches {
+		v.Rows = append(v.Rows, m.view())
+	}
+	respond(w, v)
+}
+
+type recordView struct {
+	Name   string `json:"name"`
+	Size   int    `json:"size"`
+	LeftMS int64  `json:"leftMs"`
+}
+
+type recordsView struct {
+	page
+	Records []recordView `json:"records"`
+}
+
+func (c *console) finished(w http.ResponseWriter, r *http.Request) {
+	found, search := c.records.get(), strings.ToLower(r.URL.Query().Get("q"))
+	var matches []*anylock.Result
+	for i := range found.results {
+		if search == "" || strings.Contains(searchable(found.results[i].Key), search) {
+			matches = append(matches, &found.results[i])
+		}
+	}
+	var v recordsView
+	v.page, matches = pageOf(r, matches, c.healthView(found.err), found.at)
+	for _, m := range matches {
+		v.Records = append(v.Records, recordView{text.Readable(m.Key), m.Size, max(time.Until(m.Expires).Milliseconds(), 0)})
 	}
 	respond(w, v)
 }
@@ -103,56 +163,39 @@ type lockView struct {
 	Health health      `json:"health"`
 	Name   string      `json:"name"`
 	Claims []claimView `json:"claims"`
+	// Related are the running keys of Once that "anylock run" and the schedulers make of the lock's name.
+	Related []rowView `json:"related,omitempty"`
+	// Damaged says that the name is unused and unreadable, as that of a link which was cut short often is.
+	Damaged bool `json:"damaged,omitempty"`
 }
 
 func (c *console) lock(w http.ResponseWriter, r *http.Request) {
 	name := decoded(r, "key")
-	status, err := c.client.Inspect(r.Context(), name)
-	if errors.Is(err, anylock.ErrInvalid) {
+	ctx, cancel := context.WithTimeout(r.Context(), inspectLimit)
+	defer cancel()
+	status, err := c.locksOf(meansOnce(r)).Inspect(ctx, name)
+	if name == "" {
+		http.Error(w, "This link is damaged.", http.StatusBadRequest)
+		return
+	} else if errors.Is(err, anylock.ErrInvalid) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	v := lockView{Health: c.healthView(err), Name: text.Show(name)}
-	for i, cl := range append(status.Holders, status.Waiters...) {
+	v := lockView{Health: c.healthView(err), Name: text.Readable(name)}
+	for i, cl := range slices.Concat(status.Holders, status.Waiters) {
 		v.Claims = append(v.Claims, viewOf(cl, i < len(status.Holders)))
+	}
+	v.Damaged = err == nil && len(v.Claims) == 0 && v.Name != name
+	rows, prefix := c.findings.get().rows, name+"@"
+	for i := 0; i < len(rows) && len(v.Related) < pageSize; i++ {
+		if rows[i].once && strings.HasPrefix(rows[i].name, prefix) {
+			v.Related = append(v.Related, rows[i].view())
+		}
 	}
 	respond(w, v)
 }
 
-func (c *console) unlock(w http.ResponseWriter, r *http.Request) {
-	// A form on another site cannot set a header, whatever the browser's age.
-	if !c.canUnlock || r.Header.Get("X-Anylock") == "" {
-		http.Error(w, "This console is read-only, or the request is not from its page.", http.StatusForbidden)
-		return
-	}
-	name, id := decoded(r, "key"), decoded(r, "claim")
-	var owner string
-	status, _ := c.client.Inspect(r.Context(), name) // only for the log
-	for _, cl := range append(status.Holders, status.Waiters...) {
-		if cl.ID == id {
-			owner = cl.Owner
-		}
-	}
-	err := c.client.ForceUnlock(r.Context(), name, id)
-	if log := c.log.With("name", name, "claim", id, "owner", owner, "from", r.RemoteAddr); err == nil {
-		log.Warn("anylock console: forced a release")
-	} else {
-		log.Warn("anylock console: a forced release failed", "error", err)
-	}
-	c.findings.expire()
-	switch {
-	case err == nil:
-		w.WriteHeader(http.StatusNoContent)
-	case errors.Is(err, anylock.ErrNotHeld):
-		http.Error(w, "That claim had already gone. Nothing was released.", http.StatusConflict)
-	case errors.Is(err, anylock.ErrInvalid):
-		http.Error(w, err.Error(), http.StatusBadRequest)
-	default:
-		http.Error(w, err.Error(), http.StatusBadGateway)
-	}
-}
-
-func respond[V listView | lockView](w http.ResponseWriter, v V) {
+func respond[V listView | recordsView | lockView](w http.ResponseWriter, v V) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(v) // the browser may have gone
 }

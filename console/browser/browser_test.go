@@ -2,6 +2,7 @@ package browser
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -47,7 +48,7 @@ func openBrowser(t *testing.T) browser {
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(path), chromedp.WSURLReadTimeout(time.Minute), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Getuid() == 0))...)
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE "+farHost), chromedp.IgnoreCertErrors, chromedp.Flag("no-sandbox", os.Getuid() == 0))...)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewContext(ctx)
 	t.Cleanup(cancel)
@@ -80,6 +81,32 @@ func (b browser) shows(selector, want string) {
 	}
 }
 
+// is waits until an expression is true.
+func (b browser) is(expression string) {
+	b.Helper()
+	for end := time.Now().Add(30 * time.Second); !get(b, chromedp.Evaluate[bool](expression)); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(end) {
+			b.Fatalf("it stays false that %s", expression)
+		}
+	}
+}
+
+func (b browser) eval(script string) {
+	b.Helper()
+	b.do(chromedp.Evaluate[chromedp.Void](script))
+}
+
+func (b browser) search(text string) {
+	b.Helper()
+	quoted, _ := json.Marshal(text)
+	b.eval(fmt.Sprintf(`search.value = %s; search.oninput()`, quoted))
+}
+
+func (b browser) choose(show string) {
+	b.Helper()
+	b.eval(fmt.Sprintf(`show.value = %q; show.onchange()`, show))
+}
+
 func (b browser) click(selector string) {
 	b.Helper()
 	b.do(chromedp.Click(chromedp.CSS(selector)))
@@ -91,7 +118,7 @@ func (b browser) fits(page string) {
 	for _, look := range []struct {
 		name, scheme string
 		width        int64
-	}{{"phone", "light", 375}, {"dark", "dark", 1120}, {"light", "light", 1120}} {
+	}{{"phone", "light", 375}, {"tablet", "light", 768}, {"laptop", "light", 1061}, {"dark", "dark", 1120}, {"light", "light", 1120}} {
 		b.do(chromedp.EmulateViewport(look.width, 620))
 		if _, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}},
@@ -145,11 +172,11 @@ func TestInChromium(t *testing.T) {
 	b.click("#next")
 	b.shows("#place", "page 2 of 2")
 	b.do(chromedp.SendKeys(chromedp.CSS("#search"), "<SCRIPT"))
-	b.shows("#place", "1 lock,")
+	b.shows("#place", "1 lock ·")
 	b.shows("#locks a", evil)
 	b.fits("search")
 
-	b.do(chromedp.Evaluate[chromedp.Void](`search.value = 'stock'; search.oninput()`))
+	b.search("stock")
 	b.shows("#locks tr:first-child", "stock/42")
 	b.click("#locks a")
 	b.shows("#claims tr:last-child", "worker-2:877")

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"database/sql"
 	"fmt"
 	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"github.com/anylock/anylock/fence"
 	"github.com/anylock/anylock/internal/text"
 	"github.com/anylock/anylock/mysql"
 	"github.com/anylock/anylock/postgres"
@@ -19,11 +21,14 @@ func newSchema() *cobra.Command {
 		Example:   "  anylock schema | mysql mydb\n  anylock schema postgres | psql mydb",
 		ValidArgs: []string{"mysql", "postgres"}, Args: cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
 		RunE: func(_ *cobra.Command, args []string) error {
-			schema := mysql.Schema()
+			schema, dialect := mysql.Schema(), fence.MySQL
 			if slices.Contains(args, "postgres") {
-				schema = postgres.Schema()
+				schema, dialect = postgres.Schema(), fence.Postgres
 			}
-			_, err := fmt.Print(schema)
+			f, err := fence.New(new(sql.DB), dialect) // It sends nothing.
+			if err == nil {
+				_, err = fmt.Printf("%s\n-- Package fence needs this one, in the database that it guards.\n%s;\n", schema, f.Schema())
+			}
 			return failed(err)
 		},
 	}

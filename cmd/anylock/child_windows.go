@@ -2,14 +2,14 @@ package main
 
 import (
 	"context"
+	"os"
 	"os/exec"
 	"strconv"
-	"time"
 )
 
 // supervise runs a command and returns how it ended. When held ends, the command
 // and those it has started are killed. The console gives it Ctrl-C directly.
-func supervise(ctx context.Context, child *exec.Cmd, held context.Context, _ time.Duration) (exit, error) {
+func (*runner) supervise(ctx context.Context, child *exec.Cmd, held context.Context) (exit, error) {
 	if err := ctx.Err(); err != nil {
 		return exit{}, err
 	}
@@ -22,6 +22,10 @@ func supervise(ctx context.Context, child *exec.Cmd, held context.Context, _ tim
 	})()
 	_ = child.Wait() // its exit code says it all
 	return exit{code: child.ProcessState.ExitCode()}, nil
+}
+
+func findFront(context.Context) (*front, error) {
+	return &front{pid: os.Getpid(), life: context.Background(), done: func() {}}, nil
 }
 
 // passInterrupt has nothing to do: every process on the console has seen it.

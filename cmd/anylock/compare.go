@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -20,15 +21,20 @@ type comparison struct {
 	Results []conformance.Result `json:"results"`
 }
 
-func newCompare() *cobra.Command {
+func newCompare(s *store) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: "compare URL...", Short: "Check the promises and the speed of your own stores", Args: cobra.MinimumNArgs(1),
+		Use: "compare [URL...]", Short: "Check the promises and the speed of your own stores",
 		Long: `Compare runs the conformance cases that need no fault, and a benchmark of three seconds,
 on each store in turn. It uses throwaway namespaces inside the URL's own, and removes
 them. It takes under a minute for each store. The exit code is 1 if a case failed.`,
 		Example: "  anylock compare redis://localhost etcd://localhost mem://",
 		RunE: func(cmd *cobra.Command, urls []string) error {
+			if url, given := s.given(); len(urls) == 0 && !given {
+				return errors.New("give the stores' URLs as arguments, or one in ANYLOCK_URL")
+			} else if len(urls) == 0 {
+				urls = []string{url}
+			}
 			stores := make([]comparison, len(urls))
 			for i, url := range urls { // so that a wrong URL is found at once
 				c, err := anylock.Open(cmd.Context(), url)

@@ -57,7 +57,7 @@ browser asks for as the password. It speaks plain HTTP, so put TLS in front of i
 					return failed(err)
 				}
 				return nil
-			})
+			}, anylock.Lazy()) // It is needed most while the store is down.
 		},
 	}
 	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:7070", "the address to serve on")

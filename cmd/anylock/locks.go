@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,31 +17,77 @@ import (
 	"github.com/anylock/anylock/internal/text"
 )
 
+// locks are a client's own, or those of Once.
+type locks interface {
+	List(ctx context.Context, prefix string) iter.Seq2[anylock.Status, error]
+	Inspect(ctx context.Context, name string) (anylock.Status, error)
+	ForceUnlock(ctx context.Context, name, claimID string) error
+}
+
+func locksOf(c *anylock.Client, once bool) locks {
+	if once {
+		return c.OnceLocks()
+	}
+	return c
+}
+
+const onceUsage = "mean the keys of Once that are running, such as those of run's --once and --once-per"
+
+// collect takes a * at the end of a prefix for a pattern, unless something starts that way.
+func collect[T any](ctx context.Context, list func(context.Context, string) iter.Seq2[T, error], prefix string) (all []T, _ error) {
+	noteMisplacedURL(prefix)
+	for item, err := range list(ctx, prefix) {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	if start, starred := strings.CutSuffix(prefix, "*"); starred && len(all) == 0 {
+		return collect(ctx, list, start)
+	} else if strings.ContainsAny(prefix, "*?[") && len(all) == 0 {
+		warn("the argument is a prefix, not a pattern")
+	}
+	return all, nil
+}
+
 func newList(s *store) *cobra.Command {
-	var asJSON bool
+	var asJSON, once bool
 	cmd := &cobra.Command{
 		Use: "list [PREFIX]", Short: "List the locks that are held or waited for", Args: cobra.MaximumNArgs(1),
 		Example: "  anylock list\n  anylock list stock/ --json",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.use(cmd.Context(), func(c *anylock.Client) error {
-				noteMisplacedURL(strings.Join(args, ""))
+				found, err := collect(cmd.Context(), locksOf(c, once).List, strings.Join(args, ""))
+				if err != nil {
+					return err
+				}
 				locks := []lock{}
-				for status, err := range c.List(cmd.Context(), strings.Join(args, "")) {
-					if err != nil {
-						return err
-					}
+				for _, status := range found {
 					locks = append(locks, lockOf(status))
 				}
 				slices.SortFunc(locks, func(a, b lock) int { return strings.Compare(a.Name, b.Name) })
 				if asJSON {
 					return printJSON(locks)
 				}
+				if !once {
+					defer noteOnceLocks(cmd.Context(), c, strings.TrimSuffix(strings.Join(args, ""), "*"))
+				}
 				return printLocks(locks)
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	cmd.Flags().BoolVar(&once, "once", false, onceUsage)
 	return cmd
+}
+
+func noteOnceLocks(ctx context.Context, c *anylock.Client, prefix string) {
+	for _, err := range c.OnceLocks().List(ctx, prefix) {
+		if err == nil {
+			warn(`calls of Once are running too; "anylock list --once" shows them and their waiters`)
+			return
+		}
+	}
 }
 
 func printLocks(locks []lock) error {
@@ -51,7 +99,7 @@ func printLocks(locks []lock) error {
 	for _, l := range locks {
 		holder := []string{"-", "-", "-", "-"}
 		if len(l.Holders) > 0 {
-			holder = describe(l.Holders[0])
+			holder = describe(slices.MinFunc(l.Holders, func(a, b anylock.Claim) int { return a.Since.Compare(b.Since) }))
 		}
 		if more := len(l.Holders) - 1; more > 0 {
 			holder[0] += fmt.Sprintf(" +%d", more)
@@ -65,7 +113,7 @@ func printLocks(locks []lock) error {
 func describe(cl anylock.Claim) []string {
 	cells := []string{cmp.Or(text.Show(cl.Owner), "-"), "-", string(cl.Mode), "-"}
 	if !cl.Since.IsZero() {
-		cells[1] = max(time.Since(cl.Since), 0).Round(time.Second).String()
+		cells[1] = ageOf(cl)
 	}
 	if cl.Mode == anylock.ModePermit {
 		cells[2] = fmt.Sprint("permit/", cl.Permits)
@@ -76,15 +124,17 @@ func describe(cl anylock.Claim) []string {
 	return cells
 }
 
+func ageOf(cl anylock.Claim) string { return max(time.Since(cl.Since), 0).Round(time.Second).String() }
+
 func newInspect(s *store) *cobra.Command {
-	var asJSON bool
+	var asJSON, once bool
 	cmd := &cobra.Command{
 		Use: "inspect NAME", Short: "Show a lock's holders and waiters, in order", Args: exactly(1),
 		Example: "  anylock inspect backup\n  anylock inspect backup --json",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.use(cmd.Context(), func(c *anylock.Client) error {
 				noteMisplacedURL(args[0])
-				status, err := c.Inspect(cmd.Context(), args[0])
+				status, err := locksOf(c, once).Inspect(cmd.Context(), args[0])
 				switch {
 				case err != nil:
 					return err
@@ -107,12 +157,13 @@ func newInspect(s *store) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
+	cmd.Flags().BoolVar(&once, "once", false, onceUsage)
 	return cmd
 }
 
 func newUnlock(s *store) *cobra.Command {
 	var claim string
-	var asJSON bool
+	var asJSON, once bool
 	cmd := &cobra.Command{
 		Use: "unlock NAME --claim ID", Short: "Force a claim's release", Args: exactly(1),
 		Long: `Unlock removes the claim with the ID that "anylock inspect" shows. If its holder is
@@ -121,7 +172,7 @@ next. The exit code is 1 if the claim had already gone.`,
 		Example: "  anylock unlock backup --claim 5f0c6e1b9a7d4c3e8b2a1f0d9c8e7b6a",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.use(cmd.Context(), func(c *anylock.Client) error {
-				if err := c.ForceUnlock(cmd.Context(), args[0], claim); err != nil {
+				if err := locksOf(c, once).ForceUnlock(cmd.Context(), args[0], claim); err != nil {
 					return err
 				}
 				if asJSON {
@@ -134,6 +185,7 @@ next. The exit code is 1 if the claim had already gone.`,
 	}
 	cmd.Flags().StringVar(&claim, "claim", "", "the claim's ID")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
+	cmd.Flags().BoolVar(&once, "once", false, onceUsage)
 	_ = cmd.MarkFlagRequired("claim") // it is there
 	return cmd
 }
@@ -145,9 +197,12 @@ type lock struct {
 }
 
 func lockOf(s anylock.Status) lock {
-	l := lock{Status: anylock.Status{Name: s.Name, Holders: append([]anylock.Claim{}, s.Holders...), Waiters: append([]anylock.Claim{}, s.Waiters...)}}
-	if !utf8.ValidString(s.Name) {
-		l.NameBytes = []byte(s.Name)
+	return lock{anylock.Status{Name: s.Name, Holders: append([]anylock.Claim{}, s.Holders...), Waiters: append([]anylock.Claim{}, s.Waiters...)}, bytesUnlessUTF8(s.Name)}
+}
+
+func bytesUnlessUTF8(name string) []byte {
+	if utf8.ValidString(name) {
+		return nil
 	}
-	return l
+	return []byte(name)
 }

@@ -127,10 +127,8 @@ func newRoot() *cobra.Command {
 	})
 	s := &store{flags: root.PersistentFlags()}
 	s.flags.StringVar(&s.flag, "url", "", "the store (default $ANYLOCK_URL, or else a folder on this machine)")
-	root.AddCommand(newRun(s), newList(s), newInspect(s), newUnlock(s), newConsole(s), newCompare(), newMove(s), newSchema(), newRaft(s),
-		&cobra.Command{Use: "version", Short: "Print the version", Args: exactly(0), Run: func(*cobra.Command, []string) {
-			fmt.Println("anylock version", root.Version)
-		}})
+	root.AddCommand(newRun(s), newList(s), newInspect(s), newUnlock(s), newResults(s), newForget(s), newConsole(s), newCompare(s), newMove(s), newSchema(), newRaft(s),
+		&cobra.Command{Use: "version", Short: "Print the version", Args: exactly(0), Run: printVersion})
 	root.InitDefaultHelpCmd()
 	if help, _, err := root.Find([]string{"help"}); err == nil { // which would succeed with any topic
 		help.Args = func(_ *cobra.Command, args []string) error {
@@ -143,6 +141,8 @@ func newRoot() *cobra.Command {
 	}
 	return root
 }
+
+func printVersion(cmd *cobra.Command, _ []string) { fmt.Println("anylock version", cmd.Root().Version) }
 
 // exactly does not repeat the arguments, since one may be a URL with a password.
 func exactly(n int) cobra.PositionalArgs {

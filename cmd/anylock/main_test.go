@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/testing/servers"
@@ -91,7 +94,7 @@ func TestExitCodes(t *testing.T) {
 		"run -n held -- true": 75, "run -w 0.2 held -- true": 75, "run -n -E 9 held -- true": 9,
 		"run --max-hold 100ms x -- sleep 600": 70, "run x -- no-such-command": 127, "run x -- /dev/null": 126,
 		"run --url " + down + " x -- true": 69, "list --url " + down: 69, "compare " + down: 69,
-		"run x true": 64, "run x --": 64, "run --ttl 1ms x -- true": 64, "run -w soon x -- true": 64, "run --permits 0 x -- true": 64,
+		"run x true": 0, "run x --": 64, "run --ttl 1ms x -- true": 64, "run -w soon x -- true": 64, "run --permits 0 x -- true": 64,
 		"run --url= x -- true": 64, "inspect": 64, "unlock x": 64, "nonsense": 64, "help nonsense": 64, "help": 0, "help raft remove": 0, "run x -- " + script + " 7": 7,
 		"raft remvoe x": 64, "--version": 0, "run -x x -- true": 0, "inspect x " + down: 64, down: 64,
 		"inspect x valkey://hunter2@h": 64, "inspect x u:hunter2@tcp(h)/db": 64, "list --json=password=hunter2": 64, "inspect x redis://h?pass=hunter2": 64,
@@ -131,12 +134,30 @@ func TestListInspectAndUnlock(t *testing.T) {
 	contains(t, inspected, locks[0].Holders[0].ID)
 	start(t, "unlock", name, "--claim", locks[0].Holders[0].ID).exits(0)
 	contains(t, start(t, "inspect", name).exits(0), "is free")
-	contains(t, start(t, "schema").exits(0), "CREATE TABLE IF NOT EXISTS anylock_claims", "InnoDB")
+	contains(t, start(t, "schema").exits(0), "CREATE TABLE IF NOT EXISTS anylock_claims", "InnoDB", "anylock_fences")
+}
+
+func TestSchemaMakesAllTables(t *testing.T) {
+	my, pg := servers.Need(t, servers.MySQL, servers.Options{}), servers.Need(t, servers.Postgres, servers.Options{})
+	for dialect, source := range map[string][2]string{
+		"mysql":    {"mysql", fmt.Sprintf("%s:%s@tcp(%s)/anylock?multiStatements=true", my.User, my.Password, my.Addrs()[0])},
+		"postgres": {"pgx", pg.URL()},
+	} {
+		db, err := sql.Open(source[0], source[1])
+		storetest.Must(t, err)
+		defer db.Close()
+		schema := start(t, "schema", dialect).exits(0)
+		for _, statement := range []string{schema, schema, "SELECT * FROM anylock_fences, anylock_results"} {
+			_, err = db.Exec(statement)
+			storetest.Must(t, err)
+		}
+	}
 }
 
 func TestCompareLeavesTheStoreClean(t *testing.T) {
 	dir := t.TempDir()
-	p := start(t, "compare", "file://"+dir)
+	t.Setenv("ANYLOCK_URL", "file://"+dir)
+	p := start(t, "compare")
 	contains(t, p.exits(0), "1:file", "promises/02_tokens_rise", "hot_per_s")
 	contains(t, p.errors.String(), "1:file recipes/once_runs_once ok")
 	if left, _ := os.ReadDir(dir); len(left) > 1 { // Open's own namespace
@@ -145,7 +166,7 @@ func TestCompareLeavesTheStoreClean(t *testing.T) {
 }
 
 func TestConsoleServesUntilASignal(t *testing.T) {
-	useFolder(t)
+	t.Setenv("ANYLOCK_URL", "redis://"+servers.Addresses(t, 1)[0]) // which is down
 	t.Setenv("ANYLOCK_CONSOLE_TOKEN", "sixteen characters")
 	p := start(t, "console", "--listen", "127.0.0.1:0")
 	_, address, _ := strings.Cut(p.line(), "http://")

@@ -155,6 +155,12 @@ func TestTheCommandHasTheTerminal(t *testing.T) {
 	after("echo code $?\n", "code ")
 	after("", "code 130") // the script has stopped too
 
+	after(`bash -c '$A run x sh -c "echo re\"\"ady >&2; exec sleep 600" >/dev/null; true'`+"\n", "ready")
+	after("\x03", "^C")
+	after("", "bash")
+	after("echo code $?\n", "code ")
+	after("", "code 130")
+
 	after(asks+" | cat; echo en''ded\n", "ready")
 	after("two\n", "got two")
 	after("\n", "ended")

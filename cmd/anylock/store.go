@@ -21,8 +21,6 @@ import (
 type store struct {
 	flags *pflag.FlagSet
 	flag  string
-	// retryUntil is how long to go on trying a store that is unavailable.
-	retryUntil time.Time
 }
 
 // given does not take an empty setting for none: a script that meant to give a store
@@ -60,8 +58,13 @@ func (s *store) use(ctx context.Context, fn func(*anylock.Client) error, opts ..
 	if err != nil {
 		return err
 	}
+	return useURL(ctx, u, time.Time{}, fn, opts...)
+}
+
+// useURL goes on trying a store that is unavailable until the given time.
+func useURL(ctx context.Context, u string, retryUntil time.Time, fn func(*anylock.Client) error, opts ...anylock.ClientOption) error {
 	c, err := anylock.Open(ctx, u, opts...)
-	for failures := 1; errors.Is(err, anylock.ErrUnavailable) && time.Now().Before(s.retryUntil); failures++ {
+	for failures := 1; errors.Is(err, anylock.ErrUnavailable) && time.Now().Before(retryUntil); failures++ {
 		pace.Sleep(ctx, pace.Backoff(failures), nil)
 		c, err = anylock.Open(ctx, u, opts...)
 	}

@@ -40,6 +40,8 @@ type link struct {
 	onStanding func(*backend.Standing)
 	// onRenewal runs between the store's renewal of a claim and the answer.
 	onRenewal func(backend.Claim)
+	// onValue runs before a value reaches the store.
+	onValue func([]byte)
 
 	mu    sync.Mutex
 	calls map[string]int // by method
@@ -159,6 +161,9 @@ func (l *link) Release(ctx context.Context, claims []backend.Claim, report backe
 
 func (l *link) SetValue(ctx context.Context, cl backend.Claim) (held bool, err error) {
 	err = l.pass(ctx, "SetValue", func() (err error) {
+		if l.onValue != nil {
+			l.onValue(cl.Value)
+		}
 		held, err = l.Conn.SetValue(ctx, cl)
 		return err
 	})

@@ -18,7 +18,11 @@ func TestAHoldersAgeLeavesOutItsWait(t *testing.T) {
 			first, _ := connect(t, store)
 			held := lock(t, first, "x")
 			time.AfterFunc(100*time.Second, func() { first.Unlock(t.Context(), held) })
-			c := connectBy(t, &link{latency: 40 * time.Millisecond}, store)
+			c := connectBy(t, &link{latency: 40 * time.Millisecond, onValue: func(value []byte) {
+				if string(value) == "first" { // so that a later write could overtake it
+					time.Sleep(300 * time.Millisecond)
+				}
+			}}, store)
 			lease, err := c.Lock(t.Context(), "x", anylock.WithValue([]byte("first")))
 			is(t, err, nil)
 			granted, want := time.Now(), "first"

@@ -114,13 +114,13 @@ func TestReplicasWhoseClocksDifferRunEachTickOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var h history
 			url := "file://" + t.TempDir()
-			for _, minutes := range []time.Duration{2, 5, 3} {
+			for _, life := range []time.Duration{2 * time.Minute, 5 * time.Minute, 3 * time.Minute} {
 				synctest.Test(t, func(t *testing.T) {
 					c, err := anylock.Open(t.Context(), url)
 					must(t, err)
 					defer c.Close()
 					defer start(t, c, "0 * * * * *", h.note)()
-					time.Sleep(minutes*time.Minute + time.Second)
+					time.Sleep(life + time.Second)
 				})
 			}
 			h.is(t, 1, 2, 3, 4, 5)

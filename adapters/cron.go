@@ -14,6 +14,7 @@ import (
 //
 // report gets the errors of job and of the store, but not [ErrSkipped]. It may be nil.
 func CronFunc(c *anylock.Client, name string, period time.Duration, job func(context.Context) error, report func(error), opts ...anylock.Option) func() {
+	mustFit(name)
 	t := newTicks(c, period, opts)
 	return func() {
 		if err := t.run(name, job); err != nil && !errors.Is(err, ErrSkipped) && report != nil {

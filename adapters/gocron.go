@@ -3,11 +3,13 @@ package adapters
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/pace"
 )
 
 // An Unlocker is what gocron calls a Lock.
@@ -22,7 +24,11 @@ type GocronLocker[L Unlocker] struct{ ticks ticks }
 // jobs need different periods. Give gocron.Lock as L. opts apply to each job's lock, whose name is
 // the job's, so give jobs that share a function their own with gocron.WithName.
 //
-// gocron cannot stop a job whose lock is lost. Shut the scheduler down before closing the client.
+// gocron asks for the lock when a run leaves its queue, so with LimitModeWait a run that has queued past
+// the end of its period is repeated. Use [NewGocronElector] with that mode.
+//
+// gocron gives errors only to an AfterLockError listener. It cannot stop a job whose lock is lost.
+// Shut the scheduler down before closing the client.
 func NewGocronLocker[L Unlocker](c *anylock.Client, period time.Duration, opts ...anylock.Option) *GocronLocker[L] {
 	return &GocronLocker[L]{newTicks(c, period, opts)}
 }
@@ -60,7 +66,11 @@ type GocronElector struct {
 // NewGocronElector returns an elector for gocron.WithDistributedElector. The first replica to reach a tick
 // takes the lock with that name, with opts, and keeps it. Ticks are missed from a leader's death until its TTL
 // has passed. A new leader also leaves out the periods in which the last has run a job, whose clock may have been ahead.
+// So give a period that is no longer than the interval of the most frequent job. The leader itself is not limited by it.
+//
+// gocron discards an elector's errors, so give the client [anylock.WithLogger] to hear of the store's.
 func NewGocronElector(c *anylock.Client, name string, period time.Duration, opts ...anylock.Option) *GocronElector {
+	mustFit(name)
 	return &GocronElector{ticks: newTicks(c, period, opts), name: name, id: rand.Text()}
 }
 
@@ -84,14 +94,21 @@ func (e *GocronElector) lead(ctx context.Context) (_ *anylock.Lease, err error) 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.lease == nil || e.lease.Err() != nil {
-		_ = e.resignLocked(ctx) // It can only say that the lease has ended.
-		e.lease, err = e.ticks.tryLock(ctx, e.name)
+		_ = e.resignLocked(ctx)                           // It can only say that the lease has ended.
+		ctx, cancel := context.WithTimeout(ctx, tickWait) // A short outage must not cost the tick.
+		defer cancel()
+		for failures := 1; ; failures++ {
+			if e.lease, err = e.ticks.tryLock(ctx, e.name); !errors.Is(err, anylock.ErrUnavailable) || ctx.Err() != nil {
+				break
+			}
+			pace.Sleep(ctx, pace.Backoff(failures), nil)
+		}
 	}
 	return e.lease, err
 }
 
-// Resign lets another replica lead from its next tick. Call it once the scheduler has shut down, and
-// before [anylock.Client.Shutdown], which would wait for the leader's lease.
+// Resign lets another replica lead from the next period. Call it once the scheduler has shut down with no job
+// still running, and before [anylock.Client.Shutdown], which would wait for the leader's lease.
 func (e *GocronElector) Resign(ctx context.Context) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()

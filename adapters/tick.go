@@ -12,7 +12,7 @@ import (
 
 const (
 	maxSkew = time.Hour
-	// tickWait bounds the wait for another replica that is recording the same tick.
+	// tickWait bounds the wait for another replica that is recording the same tick, or for the store.
 	tickWait = 5 * time.Second
 )
 
@@ -32,6 +32,13 @@ func newTicks(c *anylock.Client, period time.Duration, opts []anylock.Option) ti
 		panic(fmt.Sprintf("adapters: the period must be from 100ms to 365 days, not %v", period))
 	}
 	return ticks{c, period, slices.Clone(opts)}
+}
+
+// mustFit leaves room in a key for the tick.
+func mustFit(name string) {
+	if name == "" || len(name) > 480 {
+		panic(fmt.Sprintf("adapters: the name must be 1 to 480 bytes, not %d", len(name)))
+	}
 }
 
 // once calls take unless the current tick of a name has been recorded, and returns what is recorded.

@@ -82,6 +82,8 @@ func (h *history) note() {
 }
 
 func (h *history) is(t *testing.T, want ...int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if t.Helper(); !slices.Equal(h.minutes, want) {
 		t.Errorf("the job ran in the minutes %v, want %v", h.minutes, want)
 	}
@@ -170,6 +172,24 @@ func TestALeaderStaysUntilItLosesItsLock(t *testing.T) {
 		leads(a, b)
 		leads(a, b)
 	})
+}
+
+func TestAShortOutageDoesNotCostTheFirstTick(t *testing.T) {
+	for name, start := range schedulers {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var h history
+				store := memory.New()
+				defer start(t, connect(t, store), "0 * * * * *", h.note)()
+				time.Sleep(59 * time.Second)
+				store.SetDown(true)
+				time.Sleep(3 * time.Second)
+				store.SetDown(false)
+				time.Sleep(time.Minute)
+				h.is(t, 1, 2)
+			})
+		})
+	}
 }
 
 func TestFailuresAreReported(t *testing.T) {

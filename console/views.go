@@ -163,7 +163,7 @@ type lockView struct {
 	Health health      `json:"health"`
 	Name   string      `json:"name"`
 	Claims []claimView `json:"claims"`
-	// Related are the running keys of Once that "anylock run" and the schedulers make of the lock's name.
+	// Related are the running keys of Once that "anylock run" and the schedulers make of a lock's name, or that lock for such a key.
 	Related []rowView `json:"related,omitempty"`
 	// Damaged says that the name is unused and unreadable, as that of a link which was cut short often is.
 	Damaged bool `json:"damaged,omitempty"`
@@ -186,9 +186,13 @@ func (c *console) lock(w http.ResponseWriter, r *http.Request) {
 		v.Claims = append(v.Claims, viewOf(cl, i < len(status.Holders)))
 	}
 	v.Damaged = err == nil && len(v.Claims) == 0 && v.Name != name
-	rows, prefix := c.findings.get().rows, name+"@"
+	rows, once := c.findings.get().rows, meansOnce(r)
 	for i := 0; i < len(rows) && len(v.Related) < pageSize; i++ {
-		if rows[i].once && strings.HasPrefix(rows[i].name, prefix) {
+		lock, key := name, rows[i].name
+		if once {
+			lock, key = key, lock
+		}
+		if rest, ok := strings.CutPrefix(key, lock); ok && rows[i].once != once && strings.HasPrefix(rest, "@") {
 			v.Related = append(v.Related, rows[i].view())
 		}
 	}

@@ -7,11 +7,16 @@ const count = n => n.toLocaleString('en-US');
 const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? '' : 's'}`;
 let latest = 0, timer;
 
-// The fragment has the page's state: a lock's key alone, or once=key, or the list's q, show and page.
+// The fragment has the page's state: lock=key or once=key, or the list's q, show and page. A key follows its
+// length, so that a link which was cut short names no other lock. The first release's links are a key alone.
+const linkTo = r => `${r.once ? 'once' : 'lock'}=${r.key.length}.${r.key}`;
+
 function route() {
   const fragment = location.hash.slice(1), params = Object.fromEntries(new URLSearchParams(fragment));
   if (fragment && !fragment.includes('=')) return {key: fragment};
-  return params.once ? {key: params.once, once: '1'} : {q: params.q ?? '', show: params.show ?? '', page: params.page ?? ''};
+  const [length, key] = (params.lock ?? params.once)?.split('.') ?? [];
+  if (length !== undefined) return {key: key?.length === Number(length) ? key : '!', once: params.once ? '1' : ''};
+  return {q: params.q ?? '', show: params.show ?? '', page: params.page ?? ''};
 }
 
 function element(tag, properties, ...children) {
@@ -81,11 +86,11 @@ function showChart(samples) {
   $('peak').textContent = `peak ${count(peak)}`;
 }
 
-const onceTag = once => once ? [element('span', {className: 'tag'}, 'Once')] : [];
+const onceTag = once => once ? [element('span', {className: 'tag'}, 'Once'), ' '] : [];
 const nameCell = (label, ...content) => cell(label, element('div', {className: 'name'}, ...content), 'text');
 
 function lockRow(r) {
-  const link = r.once ? `once=${r.key}` : r.key;
+  const link = linkTo(r);
   return element('tr', {id: `lock-${link}`, className: ageClass(r.holder)},
     nameCell('Lock', ...onceTag(r.once), element('a', {href: `#${link}`, title: r.name}, r.name)),
     nameCell('Holder', r.holder.owner + (r.holders > 1 ? ` and ${count(r.holders - 1)} more` : '')),
@@ -94,7 +99,7 @@ function lockRow(r) {
 
 function emptyListText(v, {q, show}) {
   if (v.staleMs < 0) return v.health.error ? 'The list cannot be read.' : 'Reading the list…';
-  if (q) return show === 'finished' ? 'No record matches.' : 'No lock matches.';
+  if (q) return show === 'finished' ? 'No record matches.' : 'No lock matches. Calls of Once that are done are under "Once: finished".';
   const nothing = {waiters: 'Nobody waits', once: 'No Once is running', finished: 'Once has no records'}[show] ?? 'Nothing is locked';
   return `${nothing} in the namespace "${v.health.namespace}".`;
 }
@@ -130,6 +135,8 @@ function showLock(v, where) {
     cell('', c.holds && v.health.canUnlock
       ? element('button', {className: 'danger', onclick: () => confirmRelease(where, v.name, c)}, 'Force release…') : ''))));
   $('related').hidden = !v.related;
+  $('related-title').textContent = where.once ? 'The holder also needs this lock, so if the job is stuck, look there too'
+    : 'Running and waiting in Once, before they take this lock';
   fill($('related-locks'), (v.related ?? []).map(lockRow));
 }
 
@@ -169,7 +176,7 @@ async function refresh() {
     if (request !== latest) return;
     $('health').textContent = 'no answer';
     $('health').className = 'pill bad';
-    showTrouble(`The console's server gave no data, so what is shown may be out of date. ${e.message}`);
+    showTrouble(`The console's server gave no data, so what is shown may be out of date. ${e.name === 'TimeoutError' ? '' : e.message}`);
   }
   if (!document.hidden) timer = setTimeout(refresh, 1000);
 }

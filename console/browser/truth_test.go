@@ -91,6 +91,9 @@ func onceIsShownAndFreed(s *scene) {
 	s.click("#claims button")
 	s.click("#force")
 	s.shows("#claims tr:first-child", <-started)
+
+	holdSince(s.T, s.store, "report", "frozen-host", time.Hour)
+	s.shows("#related", "frozen-host")
 }
 
 func searchFindsWhatWasTyped(s *scene) {
@@ -169,6 +172,10 @@ func anEmptyStoreIsNamed(s *scene) {
 	s.shows("#no-locks", `Nothing is locked in the namespace "anylock"`)
 	s.shows("#store", `"anylock"`)
 	s.open("#c3RvY2svND") // cut short
+	s.shows("#trouble", "This link is damaged")
+	s.open("#lock=8.cmVwb3J0")
+	s.shows("#name", "report")
+	s.open("#lock=8.cmVw") // which by itself is "rep"
 	s.shows("#trouble", "This link is damaged")
 	s.open("#RvY2svND") // without its start
 	s.shows("#no-claims", "may be damaged")

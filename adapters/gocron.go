@@ -93,18 +93,19 @@ func (e *GocronElector) IsLeader(ctx context.Context) error {
 func (e *GocronElector) lead(ctx context.Context) (_ *anylock.Lease, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.lease == nil || e.lease.Err() != nil {
-		_ = e.resignLocked(ctx)                           // It can only say that the lease has ended.
-		ctx, cancel := context.WithTimeout(ctx, tickWait) // A short outage must not cost the tick.
-		defer cancel()
-		for failures := 1; ; failures++ {
-			if e.lease, err = e.ticks.tryLock(ctx, e.name); !errors.Is(err, anylock.ErrUnavailable) || ctx.Err() != nil {
-				break
-			}
-			pace.Sleep(ctx, pace.Backoff(failures), nil)
-		}
+	if e.lease != nil && e.lease.Err() == nil {
+		return e.lease, nil
 	}
-	return e.lease, err
+	_ = e.resignLocked(ctx) // It can only say that the lease has ended.
+
+	ctx, cancel := context.WithTimeout(ctx, tickWait) // A short outage must not cost the tick.
+	defer cancel()
+	for failures := 1; ; failures++ {
+		if e.lease, err = e.ticks.tryLock(ctx, e.name); !errors.Is(err, anylock.ErrUnavailable) || ctx.Err() != nil {
+			return e.lease, err
+		}
+		pace.Sleep(ctx, pace.Backoff(failures), nil)
+	}
 }
 
 // Resign lets another replica lead from the next period. Call it once the scheduler has shut down with no job

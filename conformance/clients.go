@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -34,7 +33,7 @@ func parse(url string) (place, error) {
 		if target.URL.Scheme == "mem" && len(target.URL.Hosts) == 0 { // its clients would not meet
 			target.URL.Hosts = []string{memory}
 		}
-		return layout.Prefix(namespace, cmp.Or(target.Driver.Separator, "/"))
+		return layout.Prefix(namespace, target.Separator())
 	}
 	p := place{Target: target}
 	if p.parent = prepare(&p.Target, options.Namespace, "conformance"); p.Old != nil {

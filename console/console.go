@@ -5,9 +5,7 @@
 package console
 
 import (
-	"context"
 	"embed"
-	"iter"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -45,20 +43,6 @@ type console struct {
 	findings  cached[findings]
 	records   cached[records]
 	health    cached[health]
-}
-
-// lockSet is a client's own locks, or those of Once.
-type lockSet interface {
-	List(ctx context.Context, prefix string) iter.Seq2[anylock.Status, error]
-	Inspect(ctx context.Context, name string) (anylock.Status, error)
-	ForceUnlock(ctx context.Context, name, claimID string) error
-}
-
-func (c *console) locksOf(once bool) lockSet {
-	if once {
-		return c.client.OnceLocks()
-	}
-	return c.client
 }
 
 // New returns the console of a client's store and namespace. It ignores the request's

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/lockset"
 	"github.com/anylock/anylock/internal/text"
 )
 
@@ -63,7 +64,7 @@ func (c *console) survey(last findings) (findings, time.Duration) {
 func (c *console) list() (rows []row, total sample, err error) {
 	searched := 0
 	for _, once := range []bool{false, true} {
-		for status, err := range c.locksOf(once).List(context.Background(), "") {
+		for status, err := range lockset.Of(c.client, once).List(context.Background(), "") {
 			if err != nil {
 				return nil, total, err
 			}

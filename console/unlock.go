@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/lockset"
 )
 
 func (c *console) unlock(w http.ResponseWriter, r *http.Request) {
@@ -16,7 +17,7 @@ func (c *console) unlock(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	// The log must have the outcome, even if the browser goes.
-	ctx, locks, name, id := context.WithoutCancel(r.Context()), c.locksOf(meansOnce(r)), decoded(r, "key"), decoded(r, "claim")
+	ctx, locks, name, id := context.WithoutCancel(r.Context()), lockset.Of(c.client, meansOnce(r)), decoded(r, "key"), decoded(r, "claim")
 	find := func() (anylock.Claim, error) {
 		status, err := locks.Inspect(ctx, name)
 		claims := slices.Concat(status.Holders, status.Waiters)

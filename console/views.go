@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/lockset"
 	"github.com/anylock/anylock/internal/text"
 )
 
@@ -173,7 +174,7 @@ func (c *console) lock(w http.ResponseWriter, r *http.Request) {
 	name := decoded(r, "key")
 	ctx, cancel := context.WithTimeout(r.Context(), inspectLimit)
 	defer cancel()
-	status, err := c.locksOf(meansOnce(r)).Inspect(ctx, name)
+	status, err := lockset.Of(c.client, meansOnce(r)).Inspect(ctx, name)
 	if name == "" {
 		http.Error(w, "This link is damaged.", http.StatusBadRequest)
 		return

@@ -14,22 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/lockset"
 	"github.com/anylock/anylock/internal/text"
 )
-
-// locks are a client's own, or those of Once.
-type locks interface {
-	List(ctx context.Context, prefix string) iter.Seq2[anylock.Status, error]
-	Inspect(ctx context.Context, name string) (anylock.Status, error)
-	ForceUnlock(ctx context.Context, name, claimID string) error
-}
-
-func locksOf(c *anylock.Client, once bool) locks {
-	if once {
-		return c.OnceLocks()
-	}
-	return c
-}
 
 const onceUsage = "mean the keys of Once that are running, such as those of run's --once and --once-per"
 
@@ -57,7 +44,7 @@ func newList(s *store) *cobra.Command {
 		Example: "  anylock list\n  anylock list stock/ --json",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.use(cmd.Context(), func(c *anylock.Client) error {
-				found, err := collect(cmd.Context(), locksOf(c, once).List, strings.Join(args, ""))
+				found, err := collect(cmd.Context(), lockset.Of(c, once).List, strings.Join(args, ""))
 				if err != nil {
 					return err
 				}
@@ -134,7 +121,7 @@ func newInspect(s *store) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.use(cmd.Context(), func(c *anylock.Client) error {
 				noteMisplacedURL(args[0])
-				status, err := locksOf(c, once).Inspect(cmd.Context(), args[0])
+				status, err := lockset.Of(c, once).Inspect(cmd.Context(), args[0])
 				switch {
 				case err != nil:
 					return err
@@ -172,7 +159,7 @@ next. The exit code is 1 if the claim had already gone.`,
 		Example: "  anylock unlock backup --claim 5f0c6e1b9a7d4c3e8b2a1f0d9c8e7b6a",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.use(cmd.Context(), func(c *anylock.Client) error {
-				if err := locksOf(c, once).ForceUnlock(cmd.Context(), args[0], claim); err != nil {
+				if err := lockset.Of(c, once).ForceUnlock(cmd.Context(), args[0], claim); err != nil {
 					return err
 				}
 				if asJSON {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/lockset"
 	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/text"
 )
@@ -25,7 +26,7 @@ type queue struct {
 func (q queue) String() string { return fmt.Sprintf("%.200q", q.name) }
 
 func (q queue) inspect(ctx context.Context) (anylock.Status, error) {
-	return locksOf(q.client, q.once).Inspect(ctx, q.name)
+	return lockset.Of(q.client, q.once).Inspect(ctx, q.name)
 }
 
 // holders returns "" if there are none, or the store does not say at once.

@@ -80,6 +80,9 @@ func parse(raw string, opts *Options, secrets *secret.Keeper) (Target, error) {
 	return t, nil
 }
 
+// Separator returns what the driver puts after the namespace.
+func (t *Target) Separator() string { return cmp.Or(t.Driver.Separator, "/") }
+
 // Address returns the scheme, the hosts and the path, for show.
 func (t *Target) Address() string {
 	address := t.URL.Scheme + "://" + strings.Join(t.URL.Hosts, ",")

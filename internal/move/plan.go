@@ -1,7 +1,6 @@
 package move
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -64,7 +63,7 @@ func compareURLs(oldURL, newURL string, flags Flags) (warnings []string, err err
 		}
 	}
 	old, next, unset := options[oldSide], options[newSide], dsn.DefaultOptions()
-	separator := cmp.Or(targets[oldSide].Driver.Separator, "/")
+	separator := targets[oldSide].Separator()
 	if flags.Namespace == nil && targets[oldSide].SameAs(&targets[newSide]) &&
 		(strings.HasPrefix(old.Namespace, next.Namespace+separator) || strings.HasPrefix(next.Namespace, old.Namespace+separator)) {
 		return nil, fmt.Errorf("one of the namespaces %q and %q is inside the other, so their keys can collide", old.Namespace, next.Namespace)

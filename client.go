@@ -12,7 +12,6 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
 	"github.com/anylock/anylock/internal/engine"
-	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/move"
 	"github.com/anylock/anylock/internal/pace"
 	"github.com/anylock/anylock/internal/transport"
@@ -21,14 +20,14 @@ import (
 // A Client takes locks in one store. It is safe for concurrent use, and a
 // program needs only one.
 type Client struct {
-	conn      backend.Conn
-	info      backend.Info
-	place     place
-	ttl       time.Duration
-	timeout   time.Duration
-	alphabet  *layout.Alphabet // nil unless names must be plain
-	transport *transport.Transport
-	endLife   context.CancelFunc // stops a call for credentials; nil unless it came from Open
+	conn       backend.Conn
+	info       backend.Info
+	place      place
+	ttl        time.Duration
+	timeout    time.Duration
+	checkPlain func(namespace, name string) error // nil unless names must be plain
+	transport  *transport.Transport
+	endLife    context.CancelFunc // stops a call for credentials; nil unless it came from Open
 
 	log          *slog.Logger // nil if there is none
 	observers    []func(context.Context, Event)
@@ -120,7 +119,7 @@ func connect(b backend.Backend, cfg config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		conn: conn, info: conn.Info(), place: place{cfg.address, cfg.Namespace}, ttl: cfg.TTL, timeout: cfg.Timeout, alphabet: cfg.alphabet, log: cfg.log, observers: cfg.observers,
+		conn: conn, info: conn.Info(), place: place{cfg.address, cfg.Namespace}, ttl: cfg.TTL, timeout: cfg.Timeout, checkPlain: cfg.checkPlain, log: cfg.log, observers: cfg.observers,
 		endLife: cfg.endLife, draining: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	c.transport = transport.New(conn, transport.Config{

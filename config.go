@@ -10,7 +10,6 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/dsn"
-	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/move"
 	"github.com/anylock/anylock/internal/secret"
 	"github.com/anylock/anylock/internal/transport"
@@ -28,10 +27,10 @@ type config struct {
 	observers   []func(context.Context, Event)
 
 	// Open takes these from the URL.
-	secrets  *secret.Keeper
-	alphabet *layout.Alphabet // nil unless names must be plain
-	address  string
-	idMark   string // ends each claim's ID during a move
+	secrets    *secret.Keeper
+	checkPlain func(namespace, name string) error // nil unless names must be plain
+	address    string
+	idMark     string // ends each claim's ID during a move
 
 	endLife context.CancelFunc // as in Client
 }
@@ -125,12 +124,9 @@ func (c *config) apply(opts []ClientOption) error {
 // aimAt gives a URL's target the options that override it, and takes from it what the client needs.
 // life ends with the client.
 func (c *config) aimAt(ctx, life context.Context, target *dsn.Target) error {
-	c.secrets, c.address = target.Secrets, target.Address()
+	c.secrets, c.address, c.checkPlain = target.Secrets, target.Address(), target.CheckPlain
 	if target.Old != nil {
 		c.idMark = move.Mark(*target.TokenBase)
-	}
-	if c.PlainNames {
-		c.alphabet = target.Alphabet
 	}
 	if c.tls != nil {
 		target.SetTLS(c.tls)

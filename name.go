@@ -36,9 +36,11 @@ func checkName(name string) error {
 
 // checkLockName is checkName, and enforces names=plain. Once's keys meet no other library's.
 func (c *Client) checkLockName(name string) error {
-	if err := checkName(name); err != nil || c.alphabet == nil || c.alphabet.Escape(name) == name {
+	if err := checkName(name); err != nil || c.checkPlain == nil {
 		return err
 	}
-	return invalid("with names=plain a name may have only letters, digits and any of %q; anylock escapes other characters, "+
-		"so its key would not be the one that other libraries lock", "_-"+*c.alphabet)
+	if err := c.checkPlain(c.place.namespace, name); err != nil {
+		return invalid("with names=plain %v", err)
+	}
+	return nil
 }

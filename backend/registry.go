@@ -69,6 +69,12 @@ type Driver struct {
 	// common ones. The value of one named "token", or with "password" in its
 	// name, is kept out of errors and logs.
 	Params []string
+	// OtherParams is set if Open is to get parameters that are not in Params too, for its
+	// store's own parser. It must refuse those that it does not know.
+	OtherParams bool
+	// CheckPlain, if it is set, lets a URL have names=plain. It says why a name's key would not be the one
+	// that the store's usual lock library uses, and returns nil if it would be, or there is no such library.
+	CheckPlain func(namespace, name string) error
 	// Open checks u and returns its Backend, without waiting for the store.
 	Open func(u URL) (Backend, error)
 }

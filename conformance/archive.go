@@ -101,7 +101,7 @@ func resultsListsTheRecords(t *trial) {
 			t.ok(err)
 			keep := keeps[r.Key]
 			t.expect(keep > 0 && r.Size == len(r.Key) && !listed[r.Key], "Results(%q) gave %+v, which is wrong or a repeat", prefix, r)
-			t.expect(r.Expires.After(start.Add(keep-slack)) && r.Expires.Before(time.Now().Add(keep+keep/16+slack)),
+			t.expect(r.Expires.After(start.Add(keep-slack)) && r.Expires.Before(time.Now().Add(keep+keep/16+slack+t.store.Lateness)),
 				"a record to be kept for %v expires in %v", keep, time.Until(r.Expires))
 			listed[r.Key] = true
 		}

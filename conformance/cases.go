@@ -41,7 +41,7 @@ var promises = []testCase{
 	{name: "18_close_leaves_running_work_its_lock", run: closeLeavesRunningWorkItsLock, sleeps: true, long: true, faulty: true},
 	{name: "19_idle_names_cost_nothing", run: idleNamesCostNothing},
 	{name: "20_errors_say_what_failed", run: errorsSayWhatFailed},
-	{name: "21_no_secret_in_output", run: noSecretInOutput, sleeps: true, faulty: true},
+	{name: "21_no_secret_in_output", run: noSecretInOutput, byURL: true, sleeps: true, faulty: true},
 	// The cases of promise 22 are the flash sales among the faults.
 	{name: "23_a_holder_that_is_not_first_is_told", run: holderThatIsNotFirstIsTold},
 	{name: "24_bounded_in_an_outage", run: boundedInAnOutage, faulty: true, relayed: true, alone: true},
@@ -57,7 +57,7 @@ var promises = []testCase{
 	{name: "27_overload_costs_only_the_excess", run: overloadCostsOnlyTheExcess, loads: true, long: true},
 	{name: "28_shutdown_waits_for_holders", run: shutdownWaitsForHolders, sleeps: true},
 	{name: "28_shutdown_closes_when_ctx_ends", run: shutdownClosesWhenCtxEnds},
-	{name: "29_secrets_can_rotate", run: secretsCanRotate},
+	{name: "29_secrets_can_rotate", run: secretsCanRotate, byURL: true},
 }
 
 var recipes = []testCase{
@@ -88,10 +88,10 @@ func faults(s Store, test string) []testCase {
 			testCase{name: "slow_link", run: slowLink, sleeps: true})
 	}
 	if !s.InProcess {
-		cases = append(cases, testCase{name: "killed_holder", run: func(t *trial) { killedHolder(t, test) }, sleeps: true})
+		cases = append(cases, testCase{name: "killed_holder", run: func(t *trial) { killedHolder(t, test) }, sleeps: true, byURL: true})
 	}
 	if !s.InProcess && runtime.GOOS != "windows" {
-		cases = append(cases, testCase{name: "paused_holder", run: func(t *trial) { pausedHolder(t, test) }, sleeps: true})
+		cases = append(cases, testCase{name: "paused_holder", run: func(t *trial) { pausedHolder(t, test) }, sleeps: true, byURL: true})
 	}
 	cases = append(cases, testCase{name: "nothing_grows", run: nothingGrows},
 		testCase{name: "dead_holder_of_many_locks", run: deadHolderOfManyLocks})

@@ -53,6 +53,9 @@ func (t *trial) place(url string) place {
 }
 
 func (t *trial) backend(url string) backend.Backend {
+	if t.store.Backend != nil {
+		return t.store.Backend
+	}
 	b, err := t.place(url).open()
 	t.ok(err)
 	return b

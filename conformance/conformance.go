@@ -12,6 +12,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -24,6 +25,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 )
 
 // A Store is a running store to be tested.
@@ -34,6 +36,9 @@ type Store struct {
 	// namespace inside the URL's, and removes it if the driver is a
 	// backend.Auditor.
 	URL string
+	// Backend is for a store that has no URL. Its cases use namespaces that start with "check-". Those that
+	// need a URL are left out: the ones about secrets, and those with a proxy or a child process.
+	Backend backend.Backend
 	// Addrs are the host:port pairs in URL. If clients talk to no others, list
 	// them, and the suite puts a slow or faulty proxy before each. Without them, it
 	// delays or holds back the calls to the driver instead.
@@ -49,6 +54,8 @@ type Store struct {
 	// Faults are what can be done to the servers.
 	Faults []Fault
 }
+
+func (s *Store) capacity() int { return cmp.Or(s.Capacity, 10_000) }
 
 // A Fault is something that goes wrong with a store's servers.
 type Fault struct {
@@ -93,6 +100,7 @@ type testCase struct {
 	long    bool          // it starts before the others that run with it, so that they end together
 	alone   bool          // it takes most of a server's connections, so nothing runs beside it
 	faulty  bool          // it cuts a client off, or waits for a claim to expire
+	byURL   bool          // it needs Store.URL
 	relayed bool          // it needs Store.Addrs
 	latency time.Duration // of the links of all its clients
 }
@@ -106,15 +114,18 @@ func Run(t *testing.T, start func(*testing.T) Store) {
 		return
 	}
 	store := start(t)
+	if (store.URL == "") == (store.Backend == nil) || store.Backend != nil && len(store.Addrs) > 0 {
+		t.Fatal("a conformance.Store needs either a URL, or a Backend and no Addrs")
+	}
 	var mu sync.Mutex
 	var results []Result
 	for _, group := range []struct {
 		name  string
 		cases []testCase
-	}{{"methods", methods}, {"promises", promises}, {"recipes", recipes}, {"latency", latencyCases()}, {"faults", faults(store, t.Name())}} {
+	}{{"methods", methodsOf(store)}, {"promises", promises}, {"recipes", recipes}, {"latency", latencyCases()}, {"faults", faults(store, t.Name())}} {
 		t.Run(group.name, func(t *testing.T) {
 			each(group.cases, func(c testCase) {
-				if c.relayed && len(store.Addrs) == 0 {
+				if c.relayed && len(store.Addrs) == 0 || c.byURL && store.URL == "" {
 					return
 				}
 				t.Run(c.name, func(t *testing.T) {
@@ -168,7 +179,7 @@ func Check(ctx context.Context, url string, progress func(Result)) ([]Result, er
 			}
 		})
 	}
-	run("methods", methods...)
+	run("methods", methodsOf(store)...)
 	run("promises", promises...)
 	run("recipes", recipes...)
 	run("speed", speed)

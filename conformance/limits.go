@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -51,7 +50,7 @@ func deadHolderOfManyLocks(t *trial) {
 	const ttl = 10 * shortTTL
 	locks, padding := 2000, strings.Repeat("\xff", 500)
 	if soaking() {
-		locks, padding = cmp.Or(t.store.Capacity, 10_000), ""
+		locks, padding = t.store.capacity(), ""
 		t.watchdog.Reset(5 * hang)
 	}
 	a, b := t.openFragile(anylock.WithDefaultTTL(ttl)), t.open()

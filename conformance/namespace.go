@@ -18,7 +18,9 @@ func newNamespace() string { return "check-" + strings.ToLower(rand.Text()[:10])
 // prepareNamespace puts the trial's namespace inside the URL's, where the account
 // has its rights, and arranges for its removal.
 func (t *trial) prepareNamespace() {
-	t.namespace = t.place(t.store.URL).parent + t.namespace
+	if t.store.URL != "" {
+		t.namespace = t.place(t.store.URL).parent + t.namespace
+	}
 	t.purgeLater(t.namespace)
 }
 

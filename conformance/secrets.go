@@ -71,7 +71,8 @@ func noSecretInOutput(t *trial) {
 		}
 	}
 	t.figure("errors_with_a_secret", float64(provoked))
-	t.expect(provoked > 0 || accepted == 0 || len(t.store.Addrs) == 0, "no error says that the connection was %s", word)
+	t.expect(provoked > 0 || accepted == 0 || len(t.store.Addrs) == 0,
+		"no error says that the connection was %s; a driver must say why it cannot connect, and not only wait for its deadline", word)
 }
 
 // secretsCanRotate cannot change a server's password, so it changes the client's, from one that does not work.

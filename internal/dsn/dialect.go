@@ -47,8 +47,17 @@ var dialects sync.Map // of *Dialect, by scheme
 
 // Register is backend.Register for anylock's own drivers.
 func Register(scheme string, driver backend.Driver, dialect Dialect) {
+	driver.OtherParams, driver.CheckPlain = dialect.PassesOn, dialect.checkPlain
 	backend.Register(scheme, driver)
 	dialects.Store(scheme, &dialect)
+}
+
+func (d *Dialect) checkPlain(_, name string) error {
+	if d.Alphabet == nil || d.Alphabet.Escape(name) == name {
+		return nil
+	}
+	return fmt.Errorf("a name may have only letters, digits and any of %q; anylock escapes other characters, "+
+		"so its key would not be the one that other libraries lock", "_-"+*d.Alphabet)
 }
 
 // dialectOf returns nil for someone else's driver.

@@ -22,6 +22,7 @@ func TestURLsAsPeopleWriteThem(t *testing.T) {
 		"'db://a:1, b,[::1],[::1]:2/x/'":  {Hosts: []string{"a:1", "b:99", "[::1]:99", "[::1]:2"}, Path: "/x"},
 		"db://u%40:p%3A%2F%25%23%3F%26@h": {Hosts: []string{"h:99"}, User: "u@", Password: "p:/%#?&"},
 		"db://u:p@s/s#@tcp(h:1)/d":        {Hosts: []string{"h:1"}, User: "u", Password: "p@s/s#", Path: "/d"},
+		"db://u:p@a,db://u:p@b":           {Hosts: []string{"a:99", "b:99"}, User: "u", Password: "p"},
 		"db://h?token=a+b=":               {Hosts: []string{"h:99"}, Params: map[string]string{"token": "a+b="}},
 		"db://h?password_file=" + secret:  {Hosts: []string{"h:99"}, Password: "p w"},
 	} {

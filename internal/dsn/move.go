@@ -48,7 +48,7 @@ func (t *Target) readMove(common map[string]string, query string, opts *Options)
 	}
 	t.Old, opts.OldNamespace = &old, oldOpts.Namespace
 	if oldOpts.PlainNames && !opts.PlainNames { // Other libraries still lock the old store.
-		opts.PlainNames, t.Alphabet = true, old.Alphabet
+		opts.PlainNames, t.CheckPlain = true, func(_, name string) error { return old.CheckPlain(oldOpts.Namespace, name) }
 	}
 	return nil
 }

@@ -45,6 +45,10 @@ func split(raw string) (backend.URL, error) {
 	}
 
 	rest, query, _ := strings.Cut(rest, "?")
+	// NATS lists its servers as whole URLs, each with the credentials.
+	if login, _, ok := strings.Cut(rest, "@"); ok {
+		rest = strings.ReplaceAll(rest, ","+scheme+"://"+login+"@", ",")
+	}
 	var err error
 	if at := strings.LastIndexByte(rest, '@'); at >= 0 && rest[0] != '/' {
 		user, password, _ := strings.Cut(rest[:at], ":")

@@ -28,6 +28,10 @@ var packages = map[string]string{
 	"postgresql":     "postgres",
 	"file":           "file",
 	"raft":           "raft",
+	"kubernetes":     "kubernetes",
+	"mongodb":        "mongodb",
+	"mongodb+srv":    "mongodb",
+	"nats":           "nats",
 }
 
 // aliases rewrites the part of a scheme before any +. They are not registered, so that a program
@@ -37,7 +41,7 @@ var aliases = map[string]string{
 	"sentinel": "redis+sentinel", "redis-sentinel": "redis+sentinel", "rediss-sentinel": "redis+sentinel+tls",
 	"redis-cluster": "redis+cluster", "rediss-cluster": "redis+cluster+tls", "redlocks": "redlock+tls",
 	"mariadb": "mysql", "mysql2": "mysql", "trilogy": "mysql", "pgsql": "postgres", "postgis": "postgres",
-	"etcd3": "etcd", "etcds": "etcd+tls", "consuls": "consul+tls", "memory": "mem",
+	"etcd3": "etcd", "etcds": "etcd+tls", "consuls": "consul+tls", "memory": "mem", "k8s": "kubernetes", "mongo": "mongodb",
 }
 
 // sqlLibraries follow the + in SQLAlchemy's URLs.

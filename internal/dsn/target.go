@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/layout"
 	"github.com/anylock/anylock/internal/secret"
 )
 
@@ -18,8 +17,8 @@ type Target struct {
 	Driver  backend.Driver
 	URL     backend.URL
 	Secrets *secret.Keeper
-	// Alphabet is as in Dialect.
-	Alphabet *layout.Alphabet
+	// CheckPlain is as in backend.Driver, and is nil unless names must be plain.
+	CheckPlain func(namespace, name string) error
 	// Foreign is set for someone else's driver, which may not know of backend.URL.Credentials.
 	Foreign bool
 	// TokenBase and Old are nil unless the URL has token_base and from. Old shares Secrets.
@@ -57,17 +56,19 @@ func parse(raw string, opts *Options, secrets *secret.Keeper) (Target, error) {
 		}
 	}
 	_, query, _ := strings.Cut(asURL(unquote(raw)), "?")
-	common, err := takeCommon(u.Params, t.Driver.Params, dialect.PassesOn, strings.Contains(query, "@"))
+	common, err := takeCommon(u.Params, t.Driver.Params, t.Driver.OtherParams, strings.Contains(query, "@"))
 	if err == nil {
 		err = opts.read(common)
 	}
 	if err != nil {
 		return Target{}, err
 	}
-	if opts.PlainNames && t.Foreign {
-		return Target{}, errors.New("this driver cannot tell which names are plain")
+	if opts.PlainNames {
+		if t.CheckPlain = t.Driver.CheckPlain; t.CheckPlain == nil {
+			return Target{}, errors.New("this driver cannot tell which names are plain")
+		}
 	}
-	t.URL, t.Alphabet, t.user = u, dialect.Alphabet, u.User
+	t.URL, t.user = u, u.User
 	if _, inFile := common["password_file"]; dialect.LonePassword && !inFile && u.Password == "" && u.User != "default" {
 		t.URL.User, t.URL.Password = "", u.User
 	}

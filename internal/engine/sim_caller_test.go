@@ -112,8 +112,8 @@ func (u *simCaller) onGrant() {
 	for u.depth < 2 && u.chance(0.1) {
 		u.acquireAfter(u.upTo(length), u.call.Key, u)
 	}
-	if u.mover != nil {
-		u.mover.onGrant(u)
+	if u.driver != nil {
+		u.driver.onGrant(u)
 	} else if u.chance(0.05) {
 		u.stepAfter(u.upTo(length), "write", u.write)
 	}
@@ -132,8 +132,8 @@ func (u *simCaller) record(now time.Time) {
 	}
 	u.tally[surrenders]++
 	cl, _ := u.engine.BeginWrite(&u.lease)
-	if u.mover != nil {
-		u.mover.record(u, cl)
+	if u.driver != nil {
+		u.driver.record(u, cl)
 		return
 	}
 	h, outcome := u.lease.hold, pick(u.sim, Released, Released, Unchanged)
@@ -210,8 +210,8 @@ func (u *simCaller) counts() bool {
 // checkHolders checks that the store has the grant of each lease that counts, on any client.
 func (s *sim) checkHolders() {
 	for _, u := range s.holders {
-		if cl := u.lease.hold.claim; u.counts() && u.mover != nil {
-			require(u.mover.isGranted(cl), "exclusion: a lease is valid, but one of its stores does not have its grant")
+		if cl := u.lease.hold.claim; u.counts() && u.driver != nil {
+			require(u.driver.isGranted(cl), "exclusion: a lease is valid, but one of its stores does not have its grant")
 		} else if u.counts() {
 			require(s.store.standing(cl).Seq == cl.Seq, "exclusion: a lease is valid, but the store does not have its grant")
 		}
@@ -230,7 +230,7 @@ func (u *simCaller) checkGrant() {
 	require(cl.TTL == k.TTL && cl.Limit == k.Limit && bytes.Equal(cl.Value, k.Value), "invariant 9: a claim is not as its holder asked")
 	if l.Local() {
 		u.tally[fallbacks]++
-		require(k.Fallback && (u.storeCanFail() || u.mover != nil), "fallback: a local lease, though the store answers")
+		require(k.Fallback && (u.storeCanFail() || u.driver != nil), "fallback: a local lease, though the store answers")
 	}
 	if !u.counts() {
 		return
@@ -255,7 +255,7 @@ func (u *simCaller) checkGrant() {
 	u.tally[handOffs] += int64(count(handedOff))
 	for _, e := range u.store.table.Entries(k.Name, u.now()) {
 		queued, fair := u.store.fairAt[e.ID]
-		require(handedOff || !fair || u.mover != nil && u.mover.after || e.Granted || queued >= u.began, "fairness: a call has passed a Fair one that was queued before it began")
+		require(handedOff || !fair || u.driver != nil && u.driver.apart || e.Granted || queued >= u.began, "fairness: a call has passed a Fair one that was queued before it began")
 		require(e.ID != cl.ID || bytes.Equal(e.Value, k.Value), "invariant 9: the store has another holder's value")
 	}
 }

@@ -13,8 +13,8 @@ type simClient struct {
 	*sim
 	number int
 	engine *Engine
-	drift  int64     // of its clock, in thousandths
-	mover  *simMover // nil unless it has a "during" or an "after" URL
+	drift  int64      // of its clock, in thousandths
+	driver *simDriver // nil unless it runs real code
 
 	dead, hasLost                      bool
 	pausedUntil, backlogUntil          time.Duration
@@ -28,9 +28,9 @@ type simClient struct {
 func (s *sim) startClient() {
 	c := &simClient{sim: s, number: len(s.clients), drift: s.Int64N(61) - 30, tickerSet: -1}
 	info := backend.Info{Sessions: s.sessions}
-	if s.move != nil {
-		if c.mover = s.move.rollOut(c); c.mover != nil {
-			info = c.mover.conn.Info()
+	if s.fleet != nil {
+		if c.driver = s.fleet.rollOut(c); c.driver != nil {
+			info = c.driver.conn.Info()
 		}
 	}
 	c.engine = New(c.clock(), Config{
@@ -122,8 +122,8 @@ func (c *simClient) apply() {
 		holder.End()
 	}
 	for _, r := range effects.Cancel {
-		if c.endWatch(r, Reply{}); c.mover != nil {
-			c.mover.cancelWatch(r)
+		if c.endWatch(r, Reply{}); c.driver != nil {
+			c.driver.cancelWatch(r)
 		}
 	}
 	for _, r := range effects.Send {

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -46,7 +47,7 @@ func (c simConn) request(ctx context.Context, onSend func(*simSide), execute fun
 		return ErrNoAnswer
 	}
 	store, client, answered := c.stores[c.side], c.client, make(chan error, 1)
-	c.post(ctx, c.side, func() {
+	c.post(ctx, strconv.Itoa(c.side), func() {
 		onSend(store)
 		if outage := client.outageUntil; c.cut == 1-c.side {
 			client.outageUntil = 0

@@ -29,8 +29,8 @@ func (c *simClient) submit(r *Request) {
 	switch r.Kind {
 	case Watch:
 		r.MarkSent(c.clock())
-		if c.mover != nil {
-			c.mover.send(r)
+		if c.driver != nil {
+			c.driver.send(r)
 		} else {
 			c.startWatch(r)
 		}
@@ -75,8 +75,8 @@ func (c *simClient) send(r *Request) {
 	if !r.MarkSent(c.clock()) {
 		return
 	}
-	if c.mover != nil {
-		c.mover.send(r)
+	if c.driver != nil {
+		c.driver.send(r)
 		return
 	}
 	var sc *sentClaim
@@ -163,8 +163,8 @@ func (c *simClient) checkSentClaims() {
 		}
 		expiring := !c.engine.config.Info.Sessions && c.clock().Sub(sc.from) > 2*sc.TTL
 		absent := c.store.standing(sc.claim).State == backend.Absent
-		if c.mover != nil {
-			absent = c.mover.hasRemoved(sc.claim)
+		if c.driver != nil {
+			absent = c.driver.hasRemoved(sc.claim)
 		}
 		require(sc.late || expiring || c.engine.phase == releasing || !sc.inFlight && absent,
 			"invariant 5: a claim that is in the store has been forgotten")

@@ -21,14 +21,14 @@ var (
 
 // TestSimulation runs one seed after another, on all cores, until there have been enough grants.
 func TestSimulation(t *testing.T) {
-	runSeeds(t, *grantsFlag, grantsDuring, func(seed uint64, logf func(string, ...any)) (*sim, error) { return simulate(seed, nil, logf) })
+	runSeeds(t, *grantsFlag, func(seed uint64, logf func(string, ...any)) (*sim, error) { return simulate(seed, nil, logf) })
 }
 
 // A simulator makes the run of a seed, and traces it if logf is not nil.
 type simulator func(seed uint64, logf func(string, ...any)) (*sim, error)
 
-// runSeeds also fails if the runs never met one of the first so many things that are counted.
-func runSeeds(t *testing.T, enough int64, counted int, simulate simulator) {
+// runSeeds also fails if the runs never met one of the things that all runs count, or one of more.
+func runSeeds(t *testing.T, enough int64, simulate simulator, more ...int) {
 	if *seedFlag != 0 {
 		if _, err := simulate(*seedFlag, t.Logf); err != nil {
 			t.Fatal(err)
@@ -41,7 +41,7 @@ func runSeeds(t *testing.T, enough int64, counted int, simulate simulator) {
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for more := true; more && !t.Failed(); {
+			for goOn := true; goOn && !t.Failed(); {
 				seed := *firstFlag + runs.Add(1) - 1
 				s, err := simulate(seed, nil)
 				if err != nil {
@@ -51,13 +51,16 @@ func runSeeds(t *testing.T, enough int64, counted int, simulate simulator) {
 				for i, n := range s.tally {
 					total[i] += n
 				}
-				more = total[grants] < enough
+				goOn = total[grants] < enough
 				mu.Unlock()
 			}
 		})
 	}
 	workers.Wait()
-	for i, n := range total[:counted] {
+	for i, n := range total {
+		if i > steps && !slices.Contains(more, i) {
+			continue
+		}
 		t.Logf("%d %s", n, tallyNames[i])
 		if n == 0 && !t.Failed() {
 			t.Errorf("%d runs had no %s, so they prove little", runs.Load(), tallyNames[i])
@@ -69,6 +72,7 @@ func runSeeds(t *testing.T, enough int64, counted int, simulate simulator) {
 func TestOneSeedReplaysOneRun(t *testing.T) {
 	requireReplay(t, func(seed uint64, logf func(string, ...any)) (*sim, error) { return simulate(seed, nil, logf) })
 	requireReplay(t, moveSimulator(t))
+	requireReplay(t, kitSimulator(t))
 }
 
 func requireReplay(t *testing.T, simulate simulator) {
@@ -97,10 +101,14 @@ const (
 	pauses
 	closes
 	steps
-	grantsDuring // and the rest are counted only in a move
+	grantsDuring // and the rest are counted only with real drivers
 	grantsSwitched
 	grantsAfter
 	recalls
+	grantsByStoreClock
+	grantsByOwnClocks
+	conflicts
+	deletions
 	tallies
 )
 
@@ -110,6 +118,7 @@ var tallyNames = [tallies]string{
 	"grants", "hand-offs", "re-entries", "steps with a parked claim", "surrenders", "fallbacks", "lost leases",
 	"overloaded calls", "forced releases", "pauses", "closes", "steps",
 	`"during" grants with old tokens`, `"during" grants with new tokens`, `"after" grants`, "results recalled",
+	"grants with a store's clock", "grants without one", "conflicts", "deleted records",
 }
 
 const (
@@ -128,7 +137,7 @@ type sim struct {
 	elapsed time.Duration
 	agenda  []event // latest first
 	store   *simStore
-	move    *simMove // nil unless the clients change stores
+	fleet   simFleet // nil unless the clients have real drivers
 	clients []*simClient
 	holders []*simCaller // with a lease that is not unlocked, on any client
 	tokens  map[string]int64
@@ -210,7 +219,7 @@ func (s *sim) repeat(enabled bool, every time.Duration, do func()) {
 	}
 }
 
-func simulate(seed uint64, move *simMove, logf func(string, ...any)) (s *sim, err error) {
+func simulate(seed uint64, fleet simFleet, logf func(string, ...any)) (s *sim, err error) {
 	s = &sim{Rand: rand.New(rand.NewPCG(seed, 0)), logf: logf, tokens: map[string]int64{}}
 	defer func() {
 		switch p := recover().(type) {
@@ -223,8 +232,8 @@ func simulate(seed uint64, move *simMove, logf func(string, ...any)) (s *sim, er
 	}()
 	s.scenario = s.newScenario()
 	s.store = newSimStore(s)
-	if move != nil {
-		move.join(s)
+	if s.fleet = fleet; fleet != nil {
+		fleet.join(s)
 	}
 	for range 2 + s.IntN(2) {
 		s.startClient()
@@ -234,8 +243,8 @@ func simulate(seed uint64, move *simMove, logf func(string, ...any)) (s *sim, er
 		next := s.agenda[len(s.agenda)-1]
 		s.agenda, s.elapsed = s.agenda[:len(s.agenda)-1], next.at
 		require(s.elapsed < runLength+restLength, "hang: the clients do not come to rest")
-		if next.do(); move != nil {
-			move.settle()
+		if next.do(); fleet != nil {
+			fleet.settle()
 		}
 	}
 	for _, c := range s.clients {

@@ -24,7 +24,7 @@ type mutant struct {
 	caughtBy string
 }
 
-const engine, move = "internal/engine/", "internal/move/"
+const engine, move, kit = "internal/engine/", "internal/move/", "backend/cas/"
 
 var mutants = []mutant{
 	{"a queue keeps its leader after the grant", engine + "handoff.go",
@@ -71,6 +71,9 @@ var mutants = []mutant{
 	{"a later call inherits a place", engine + "handoff.go", " || k.serial > cl.serial", "", "fairness"},
 	{"a backlog starts the fallback", engine + "fallback.go", "!errors.Is(k.failure, ErrOverloaded)", "!errors.Is(k.failure, nil)", "fallback"},
 
+	{"a new record ignores the floor", kit + "round.go", "d.Claims[0].Seq > floor,", "floor >= 0,", "tokens"},
+	{"a claim expires though the clocks may differ", kit + "draft.go", "now.earliest.add(-c.config.Skew)", "now.earliest", "exclusion"},
+	{"a waiter misses a renewal", kit + "draft.go", "!ok || first.beat != cl.Beat", "!ok", "exclusion"},
 	{"a client never sees the switch", move + "acquire.go", "counts := sideOf(switched)", "counts := oldSide", "tokens"},
 	{"an after client does not write the switch record", move + "after.go", "a.record.confirm(ctx)", "ctx.Err()", "tokens"},
 	{"a write that reached a minority counts as the switch", move + "switch.go", "return true, r.confirm(ctx)", "return true, nil", "tokens"},
@@ -124,6 +127,8 @@ func (m mutant) requireCaught(t *testing.T, source string) {
 	packages := []string{".", "./internal/engine"}
 	if strings.HasPrefix(m.file, move) {
 		args[2], packages = "TestSimulatedMove", []string{"./internal/move"}
+	} else if strings.HasPrefix(m.file, kit) {
+		args[2] = "TestSimulatedKit"
 	}
 	if strings.HasPrefix(m.caughtBy, "Test") {
 		args, sign = append(packages, "-run", m.caughtBy), "FAIL: "+m.caughtBy

@@ -2,6 +2,8 @@
 SIDE_MODULES := adapters/libraries bench console/browser examples/metrics
 MODULES := . $(SIDE_MODULES)
 DRIVERS := $(patsubst %,./%/integration,redis mysql etcd consul zookeeper raft postgres redlock file memory)
+KIT_DRIVERS := $(patsubst %,./%/integration,mongodb nats kubernetes)
+PACKAGES = $(patsubst github.com/anylock/anylock%,.%,$(shell go list ./...))
 
 # RACE=1 adds the race detector. TESTFLAGS go to `go test`. The tests mostly wait,
 # so more packages run at once than a small machine has cores, and the compiler yields
@@ -13,12 +15,22 @@ LINT_VERSION := 2.12.2
 LINT_HOME := $(CACHE)/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_HOME)/bin/golangci-lint
 
-.PHONY: test lint guards cross api simulate mutants soak newest newest-modules compare bench scale servers
+.PHONY: test test-main test-kit test-side-modules lint guards cross api simulate mutants soak newest newest-modules compare bench scale servers
 
 # Every test, on real servers. None is skipped for want of one.
+test: test-main
+	$(MAKE) --jobs=2 --keep-going --output-sync test-kit test-side-modules
+
 # The drivers take longest, so they start first.
-test:
-	scripts/with-servers $(GO_TEST) $(DRIVERS) ./internal/move/integration ./...
+test-main:
+	scripts/with-servers $(GO_TEST) $(DRIVERS) ./internal/move/integration $(filter-out $(KIT_DRIVERS),$(PACKAGES))
+
+# These make a request for every lock, and under the race detector two cores cannot keep up with the suite's TTLs.
+# The tutorial's suite runs the kit under it, and the flash sale these drivers.
+test-kit:
+	scripts/with-servers $(GO_TEST) -race=false -p 2 $(KIT_DRIVERS)
+
+test-side-modules:
 	set -e; for module in $(SIDE_MODULES); do (cd $$module && $(CURDIR)/scripts/with-servers $(GO_TEST) ./...); done
 
 lint: $(LINT)
@@ -58,7 +70,7 @@ mutants:
 # One store runs at a time, because each needs about two cores. With a quarter of that, etcd takes
 # minutes to restart, a MySQL replica falls behind, and Redis Cluster cannot renew 100,000 locks.
 soak:
-	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -p 1 -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows|dead_holder)' $(DRIVERS)
+	ANYLOCK_SOAK=1 scripts/with-servers $(GO_TEST) -p 1 -timeout=3h -v -run 'TestConformance/faults/(random_workload|nothing_grows|dead_holder)' $(DRIVERS) $(KIT_DRIVERS)
 
 # The installed etcd and Consul are years old, so this builds the newest that it can.
 newest:
@@ -72,12 +84,13 @@ newest-modules:
 	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; cp go.mod go.sum "$$copy"; \
 	export GOFLAGS="-modfile=$$copy/go.mod $$GOFLAGS"; \
 	go get $(HELD_BACK:=@latest); go mod tidy; \
-	scripts/with-servers $(GO_TEST) $(DRIVERS) ./...
+	scripts/with-servers $(GO_TEST) $(DRIVERS) $(filter-out $(KIT_DRIVERS),$(PACKAGES))
 
 # Several stores run at once, so its figures are rough. A failure shows in the table too.
 compare:
 	@reports=$$(mktemp -d); \
 	ANYLOCK_REPORT=$$reports scripts/with-servers $(GO_TEST) -p 5 -run TestConformance $(DRIVERS); status=$$?; \
+	ANYLOCK_REPORT=$$reports scripts/with-servers $(GO_TEST) -p 2 -run TestConformance $(KIT_DRIVERS) || status=$$?; \
 	go run ./internal/cmd/comparison $$reports docs && exit $$status
 
 # BENCHFLAGS can pick some, as in BENCHFLAGS='-stores redis -workloads hot'. Without it, these

@@ -6,8 +6,11 @@ import (
 	_ "github.com/anylock/anylock/consul" // each registers its schemes
 	_ "github.com/anylock/anylock/etcd"
 	_ "github.com/anylock/anylock/file"
+	_ "github.com/anylock/anylock/kubernetes"
 	_ "github.com/anylock/anylock/memory"
+	_ "github.com/anylock/anylock/mongodb"
 	_ "github.com/anylock/anylock/mysql"
+	_ "github.com/anylock/anylock/nats"
 	_ "github.com/anylock/anylock/postgres"
 	_ "github.com/anylock/anylock/raft"
 	_ "github.com/anylock/anylock/redis"

@@ -116,7 +116,7 @@ func warn(format string, args ...any) {
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "anylock",
-		Short: "Distributed locks on Redis, etcd, ZooKeeper, MySQL, PostgreSQL, Consul and more",
+		Short: "Distributed locks on Redis, etcd, ZooKeeper, MySQL, PostgreSQL, Kubernetes and more",
 		Example: `  export ANYLOCK_URL=redis://localhost
   anylock run backup -- ./backup.sh
   anylock list`,

@@ -31,10 +31,13 @@ func TestSellsExactlyItsStock(t *testing.T) { sellsExactly(t, "", 300, func(*sal
 
 // The conformance suite has a sale of its own for each cluster's restarts and switchovers.
 func TestSellsExactlyItsStockThroughARestart(t *testing.T) {
-	for _, kind := range []servers.Kind{servers.Redis, servers.RedLock, servers.Etcd, servers.ZooKeeper, servers.MySQL, servers.Postgres, servers.Consul} {
+	for _, kind := range []servers.Kind{
+		servers.Redis, servers.RedLock, servers.Etcd, servers.ZooKeeper, servers.MySQL, servers.Postgres, servers.Consul,
+		servers.Kubernetes, servers.MongoDB, servers.NATS,
+	} {
 		t.Run(string(kind), func(t *testing.T) {
 			store := servers.Need(t, kind, servers.Options{Durable: kind == servers.Consul})
-			sellsExactly(t, store.URL()+"?timeout=20&ttl=1m", 5000, func(s *sale) {
+			sellsExactly(t, storetest.With(store.URL(), "timeout=20&ttl=1m"), 5000, func(s *sale) {
 				if s.left.Load() == 0 {
 					t.Error("the sale was over before the restart")
 				}

@@ -12,8 +12,8 @@ import (
 	"github.com/anylock/anylock/internal/testing/storetest"
 )
 
-// In the ring each backend is once the old store and once the new.
-var ring = []string{"redis", "etcd", "mysql", "zookeeper", "postgres", "consul", "redlock", "raft", "file", "memory"}
+// In the ring each backend is once the old store and once the new. Kubernetes is slow to start, and moves as the rest of the kit does.
+var ring = []string{"redis", "etcd", "mysql", "zookeeper", "postgres", "consul", "mongodb", "redlock", "nats", "raft", "file", "memory"}
 
 func TestFleets(t *testing.T) {
 	built := build(t)
@@ -24,6 +24,8 @@ func TestFleets(t *testing.T) {
 			p := built
 			if from == "memory" || to == "memory" {
 				p = programs{}
+			} else if from == "mongodb" || from == "nats" { // The first release has no driver for these.
+				p.released = p.current
 			}
 			old, next := startStore(t, from), startStore(t, to)
 			newFleet(t, p, old.url).move(old.url, next.url, old, next)

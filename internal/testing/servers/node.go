@@ -39,11 +39,12 @@ type spec struct {
 type Node struct {
 	Addr string // host:port for clients
 
-	store *Store
-	name  string
-	port  int
-	dir   string
-	spec  spec
+	store   *Store
+	name    string
+	port    int
+	monitor string // NATS's address for probes
+	dir     string
+	spec    spec
 
 	mu       sync.Mutex
 	instance instance // nil while killed

@@ -96,7 +96,7 @@ func (n *Node) baseURL() string {
 	return "http://" + n.Addr
 }
 
-// request makes an HTTP request. Any status but 200 is an error.
+// request makes an HTTP request. Any status but 200 or 201 is an error.
 func (n *Node) request(ctx context.Context, method, path, body string, header http.Header) reply {
 	req, err := http.NewRequestWithContext(ctx, method, n.baseURL()+path, strings.NewReader(body))
 	if err != nil {
@@ -113,7 +113,7 @@ func (n *Node) request(ctx context.Context, method, path, body string, header ht
 	}
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	if err == nil && resp.StatusCode != http.StatusOK {
+	if err == nil && resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusCreated {
 		err = fmt.Errorf("%s: %s: %.200s", path, resp.Status, text)
 	}
 	return reply{string(text), err}

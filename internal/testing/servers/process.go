@@ -33,6 +33,8 @@ func findProgram(name, install string) (string, error) {
 		folder := name
 		if name == "initdb" || strings.HasPrefix(name, "pg_") {
 			folder = "postgres"
+		} else if name == "kube-scheduler" {
+			folder = "kube-apiserver"
 		}
 		candidates = append(candidates, filepath.Join(cache, "anylock", "servers", folder, "bin", name))
 	}

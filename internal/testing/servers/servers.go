@@ -17,7 +17,8 @@
 //
 //	ANYLOCK_SERVERS          "process" or "docker" forces that way of running
 //	ANYLOCK_REQUIRE_SERVERS  "1" makes Need fail, not skip, if a server is missing
-//	ANYLOCK_IMAGE_<KIND>     the image for REDIS, VALKEY, ETCD, ZOOKEEPER, MYSQL, MARIADB, CONSUL, POSTGRES or PGBOUNCER
+//	ANYLOCK_IMAGE_<KIND>     the image for REDIS, VALKEY, ETCD, ZOOKEEPER, MYSQL, MARIADB, CONSUL, POSTGRES,
+//	                         PGBOUNCER, KUBERNETES, SCHEDULER, MONGODB or NATS
 //	ANYLOCK_PROGRAMS         a folder of server programs, which are preferred to the installed ones
 //	ANYLOCK_JARS             a folder with ZooKeeper's and Curator's jars, in place of Debian's
 //
@@ -51,11 +52,14 @@ const (
 	Consul        Kind = "consul"
 	Postgres      Kind = "postgres"
 	PgBouncer     Kind = "pgbouncer"
+	Kubernetes    Kind = "kubernetes"
+	MongoDB       Kind = "mongodb"
+	NATS          Kind = "nats"
 )
 
 // Options selects a variant of a store.
 type Options struct {
-	// Nodes is 1 (default) or 3 for etcd, ZooKeeper and Consul, and 3 (default)
+	// Nodes is 1 (default) or 3 for etcd, ZooKeeper, Consul, MongoDB and NATS, and 3 (default)
 	// or 5 for RedLock. For Sentinel it is 3 (default) or 2: a primary and its
 	// replicas, watched by three more sentinels. For Cluster it is 3 (default)
 	// primaries, or 6 to give each a replica. For MySQL, MariaDB and PostgreSQL it
@@ -64,7 +68,7 @@ type Options struct {
 	// Agents is the number of Consul's client agents.
 	Agents int
 	// Settings are added to each server's own, for a test of what users change: flags
-	// for etcd, MySQL, MariaDB and PostgreSQL, and lines of the config file for the rest.
+	// for etcd, MySQL, MariaDB, PostgreSQL, Kubernetes and MongoDB, and lines of the config file for the rest.
 	Settings []string
 	// TLS serves clients over TLS only, and requires a client certificate.
 	TLS bool
@@ -89,6 +93,7 @@ const serverTimeout = 2 * time.Minute
 type recipe struct {
 	software software
 	sizes    []int // allowed values of Options.Nodes; the first is the default
+	secure   bool  // it always has Options.TLS and Options.Auth
 	// start describes the nodes and launches them.
 	start func(context.Context, *Store) error
 	// leads returns nil if the node is the leader. Without it, any node leads.
@@ -118,6 +123,9 @@ var recipes = map[Kind]recipe{
 	Consul:        consulRecipe,
 	Postgres:      postgresRecipe,
 	PgBouncer:     pgBouncerRecipe,
+	Kubernetes:    kubernetesRecipe,
+	MongoDB:       mongoRecipe,
+	NATS:          natsRecipe,
 }
 
 // Start starts a store and returns when it is ready for use. The context
@@ -129,12 +137,17 @@ func Start(ctx context.Context, kind Kind, o Options) (*Store, error) {
 	if !ok {
 		return nil, fmt.Errorf("unknown kind of store %q", kind)
 	}
+	return r.run(ctx, kind, o)
+}
+
+func (r recipe) run(ctx context.Context, kind Kind, o Options) (*Store, error) {
 	if o.Nodes == 0 {
 		o.Nodes = r.sizes[0]
 	}
 	if !slices.Contains(r.sizes, o.Nodes) {
 		return nil, fmt.Errorf("start %s: Nodes is %d, want one of %v", kind, o.Nodes, r.sizes)
 	}
+	o.TLS, o.Auth = o.TLS || r.secure, o.Auth || r.secure
 	s := &Store{Kind: kind, options: o, recipe: r}
 	if err := s.start(ctx); err != nil {
 		err = fmt.Errorf("start %s: %w%s", kind, err, logTails(s.logFiles()))

@@ -33,18 +33,18 @@ func (v variant) String() string {
 	return name
 }
 
-// variants has each program once by default; the drivers' tests use the rest.
+// variants has the programs once by default; the drivers' tests use the rest.
 func variants() []variant {
 	if !*everyVariant {
 		secure := Options{Nodes: 1, TLS: true, Auth: true}
 		return []variant{
 			{Redis, secure}, {Valkey, secure}, {Etcd, secure}, {ZooKeeper, secure},
-			{MySQL, secure}, {MariaDB, secure}, {Consul, secure}, {Postgres, secure},
+			{MySQL, secure}, {MariaDB, secure}, {Consul, secure}, {Postgres, secure}, {MongoDB, secure}, {NATS, secure},
 		}
 	}
 	var all []variant
 	for _, kind := range slices.Sorted(maps.Keys(recipes)) {
-		if kind == PgBouncer { // it needs a server behind it
+		if kind == PgBouncer || kind == Kubernetes { // each needs a server behind it
 			continue
 		}
 		for _, nodes := range recipes[kind].sizes {

@@ -40,6 +40,7 @@ type Store struct {
 	options   Options
 	recipe    recipe
 	runner    runner
+	backing   *Store // Kubernetes's etcd
 	dir       string
 	ports     *portBlock
 	server    keyPair     // the servers' certificate
@@ -138,6 +139,14 @@ func (s *Store) URLVia(addrs ...string) string {
 		u.Scheme, u.Path = "mysql", "/"+database
 	case Postgres, PgBouncer:
 		u.Scheme, u.Path = "postgres", "/postgres"
+	case Kubernetes:
+		u.Path = "/default"
+	case MongoDB:
+		u.Path = "/" + database
+		query.Set("authSource", "admin")
+		if len(s.Nodes) > 1 {
+			query.Set("replicaSet", replicaSet)
+		}
 	}
 	switch {
 	case s.Kind == Consul && s.Password != "":
@@ -234,7 +243,9 @@ func (s *Store) Close() {
 		for _, n := range slices.Concat(s.Agents, s.Nodes) {
 			wg.Go(func() { _ = n.Kill() })
 		}
-		wg.Wait()
+		if wg.Wait(); s.backing != nil {
+			s.backing.Close()
+		}
 		if s.ports != nil {
 			s.ports.release()
 		}

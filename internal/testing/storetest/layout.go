@@ -72,6 +72,34 @@ func Layout(t *testing.T, url string, dump func() [][]string, load func(fields [
 	ReadFixture(t, Open(t, url))
 }
 
+// KitLayout is Layout for a driver on package cas, whose fixture has a key and a value on each line.
+func KitLayout(t *testing.T, url string, get func(key string) string, put func(key, value string)) {
+	text, err := os.ReadFile("../../backend/cas/testdata/layout-1.txt")
+	Must(t, err)
+	records := func(yield func(key, value string) bool) {
+		for line := range strings.Lines(string(text)) {
+			if key, value, _ := strings.Cut(strings.TrimSpace(line), "\t"); !yield(key, value) {
+				return
+			}
+		}
+	}
+	Must(t, writeFixture(t, url).Close(Within(t)))
+	for key, want := range records {
+		if got := get(key); !regexp.MustCompile("^" + variable.ReplaceAllLiteralString(regexp.QuoteMeta(want), `\w+`) + "$").MatchString(got) {
+			t.Errorf("%s has\n%s, want\n%s", key, got, want)
+		}
+	}
+	purge := func() { Must(t, Connect(t, Backend(t, url), "anylock").(backend.Auditor).Purge(Within(t))) }
+	purge()
+	for key, value := range records {
+		put(key, variable.ReplaceAllString(value, "$1"))
+	}
+	c := Open(t, url)
+	ReadFixture(t, c)
+	Must(t, c.Close())
+	purge()
+}
+
 func writeFixture(t *testing.T, url string) backend.Conn {
 	conn, err := Backend(t, url).Connect(backend.Settings{Namespace: "anylock", TTL: time.Minute, Timeout: 20 * time.Second})
 	Must(t, err)

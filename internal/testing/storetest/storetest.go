@@ -13,7 +13,8 @@ import (
 // Store describes running servers to the conformance suite.
 func Store(name string, s *servers.Store, faults ...conformance.Fault) conformance.Store {
 	store := conformance.Store{Name: name, URL: s.URL(), Faults: faults}
-	if s.Kind != servers.RedisSentinel && s.Kind != servers.RedisCluster { // those redirect their clients
+	redirects := s.Kind == servers.RedisSentinel || s.Kind == servers.RedisCluster || s.Kind == servers.MongoDB && len(s.Nodes) > 1
+	if !redirects {
 		store.Addrs = s.Addrs()
 	}
 	return store

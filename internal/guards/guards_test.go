@@ -22,6 +22,7 @@ const (
 var clients = map[string]string{
 	"memory": "", "file": "gofrs/flock", "redis": "go-redis", "redlock": "go-redis", "etcd": "go.etcd.io/etcd",
 	"zookeeper": "go-zookeeper", "mysql": "go-sql-driver", "postgres": "jackc/pgx", "consul": "hashicorp/consul", "raft": "hashicorp/raft",
+	"kubernetes": "k8s.io/", "mongodb": "go.mongodb.org", "nats": "nats-io/",
 }
 
 func list(t *testing.T, args ...string) string {
@@ -41,6 +42,13 @@ func TestAProgramLinksOnlyItsOwnStoresClient(t *testing.T) {
 				t.Errorf("a program with %s links %s: %t", driver, other, other != own)
 			}
 		}
+	}
+}
+
+func TestDriversOnTheKitImportNothingInternal(t *testing.T) {
+	imports := list(t, "-f", "{{.Name}}: {{.Imports}}", module+"/kubernetes", module+"/mongodb", module+"/nats", module+"/examples/driver")
+	if strings.Contains(imports, module+"/internal") {
+		t.Errorf("they show what a driver outside the module can do, but import:\n%s", imports)
 	}
 }
 

@@ -16,7 +16,7 @@ func drawChart(rows []row) string {
 	var bars strings.Builder
 	y, store := 50, ""
 	for _, r := range rows {
-		if r.name != "anylock" || !slices.Contains(charted, r.contest) {
+		if r.name != "anylock" || r.ratio == 0 || !slices.Contains(charted, r.contest) {
 			continue
 		}
 		if r.store != store {

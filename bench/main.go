@@ -40,7 +40,7 @@ func main() {
 func run(ctx context.Context) error {
 	var s settings
 	flag.StringVar(&s.stores, "stores", "", "only these stores, such as redis,etcd")
-	flag.StringVar(&s.workloads, "workloads", "", "only these workloads or groups of them (loopback, network, growth), or with -scale these cases")
+	flag.StringVar(&s.workloads, "workloads", "", "only these workloads or groups of them (loopback, network, growth, kit), or with -scale these cases")
 	flag.StringVar(&s.contenders, "contenders", "", "only these libraries")
 	flag.IntVar(&s.rounds, "rounds", 5, "rounds for each library; the median counts")
 	flag.DurationVar(&s.length, "time", time.Second, "the length of a round")

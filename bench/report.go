@@ -20,8 +20,9 @@ func rate(r row) string  { return significant(r.rate, 2) }
 func trips(r row) string { return fmt.Sprintf("%.0f", r.roundTrips()) }
 
 func ofAnylock(contest string) column { return column{contest, contest, "anylock", ratio} }
+func rateOf(contest string) column    { return column{contest, contest, "anylock", rate} }
 
-// summaries are the tables of performance.md, by the comments that mark their places.
+// summaries are the tables of performance.md, by their groups, whose names mark their places.
 var summaries = map[string][]column{
 	"loopback": {ofAnylock("solo"), ofAnylock("spread"), ofAnylock("hot"), ofAnylock("busy"), ofAnylock("relay")},
 	"network": {
@@ -34,6 +35,10 @@ var summaries = map[string][]column{
 	"growth": {
 		{"fair-waiters", "fair-waiters", "1000 waiters", ratio}, {"permit-waiters", "permit-waiters", "1000 waiters", ratio},
 		{"reader-bytes", "reader-bytes", "1000 readers", ratio}, {"namespace", "namespace", "one namespace", ratio},
+	},
+	"kit": {
+		rateOf("solo"), rateOf("spread"), rateOf("busy"), rateOf("relay"), rateOf("200-names"), rateOf("200-waiters"),
+		{"once, round trips", "once", "new key", trips}, {"replay, round trips", "once", "replay", trips},
 	},
 }
 
@@ -57,6 +62,10 @@ func summary(columns []column, rows []row) string {
 	return table
 }
 
+func rowsOf(group string, rows []row) []row {
+	return slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.group != group })
+}
+
 // withSummaries replaces the table that follows each mark in a page.
 func withSummaries(page string, rows []row) (string, error) {
 	for name, columns := range summaries {
@@ -66,7 +75,7 @@ func withSummaries(page string, rows []row) (string, error) {
 		if !marked || !ends {
 			return "", fmt.Errorf("performance.md has no table after %q", mark)
 		}
-		page = before + mark + summary(columns, rows) + "\n" + after
+		page = before + mark + summary(columns, rowsOf(name, rows)) + "\n" + after
 	}
 	return page, nil
 }
@@ -79,10 +88,8 @@ func writeReport(dir string, rows []row) error {
 	all := generated("Performance: every row", "make bench")
 	for _, g := range groups {
 		all += "\n## " + g.title + "\n\n" + tableHead + "\n"
-		for _, r := range rows {
-			if r.group == g.name {
-				all += r.String() + "\n"
-			}
+		for _, r := range rowsOf(g.name, rows) {
+			all += r.String() + "\n"
 		}
 	}
 	page, err := os.ReadFile(filepath.Join(dir, "performance.md"))

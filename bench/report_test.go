@@ -11,7 +11,7 @@ func TestARunReplacesOnlyTheTablesOfThePage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := withSummaries(string(page), []row{{entry: entry{name: "anylock"}, store: "etcd", contest: "spread", ratio: 2.345}})
+	got, err := withSummaries(string(page), []row{{entry: entry{name: "anylock"}, store: "etcd", group: "loopback", contest: "spread", ratio: 2.345}})
 	if err != nil || !strings.Contains(got, "|\n| etcd |  | 2.3 |  |  |  |\n\n") {
 		t.Fatalf("got %v and the page:\n%s", err, got)
 	}

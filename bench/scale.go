@@ -29,8 +29,13 @@ func scaleCases() (cases []scaleCase) {
 			continue
 		}
 		n := 100_000
-		if st.kind == servers.Redis {
+		switch {
+		case st.kind == servers.Redis:
 			n *= 10
+		case st.kind == servers.Kubernetes:
+			n = 1000
+		case st.onKit:
+			n = 2500
 		}
 		for _, n := range []int{n / 10, n} {
 			cases = append(cases, scaleCase{"held", st.name, func(ctx context.Context, s *servers.Store, later *cleanups) (string, error) {

@@ -18,6 +18,8 @@ type store struct {
 	kind    servers.Kind
 	options servers.Options
 	peers   []contender
+	// onKit is set for a store of package cas. It has no peer, and no room for the longest queues.
+	onKit bool
 	// embed starts a store that has no server.
 	embed func(context.Context, *cleanups) (backend.Backend, error)
 }
@@ -30,6 +32,9 @@ var stores = []store{
 	{name: "MySQL", kind: servers.MySQL, peers: []contender{mysqlDialect.lockTable(), mysqlDialect.sessionLocks("GET_LOCK")}},
 	{name: "PostgreSQL", kind: servers.Postgres, peers: []contender{postgresDialect.lockTable(), postgresDialect.sessionLocks("advisory locks")}},
 	{name: "Consul", kind: servers.Consul, options: servers.Options{Durable: true}, peers: []contender{consulPeer}},
+	{name: "Kubernetes", kind: servers.Kubernetes, onKit: true},
+	{name: "MongoDB", kind: servers.MongoDB, onKit: true},
+	{name: "NATS", kind: servers.NATS, onKit: true},
 	{name: "Raft", embed: func(ctx context.Context, later *cleanups) (backend.Backend, error) {
 		nodes, _, err := startRaft(ctx, later)
 		if err != nil {
@@ -150,7 +155,7 @@ func (st store) measure(ctx context.Context, set settings) (all []row, err error
 		}
 	}
 	for _, g := range groups {
-		if g.needsServer && s.Store == nil {
+		if g.needsServer && s.Store == nil || g.onKit != st.onKit {
 			continue
 		}
 		for _, c := range g.contests(s) {
@@ -173,13 +178,14 @@ func (st store) measure(ctx context.Context, set settings) (all []row, err error
 
 // A group is the contests of one table in the report.
 type group struct {
-	name, title string
-	needsServer bool
-	contests    func(*site) []contest
+	name, title        string
+	needsServer, onKit bool
+	contests           func(*site) []contest
 }
 
 var groups = []group{
-	{"loopback", "On loopback", true, (*site).onLoopback},
-	{"network", "Over a network", true, (*site).overNetwork},
-	{"growth", "As the work grows", false, (*site).asWorkGrows},
+	{name: "loopback", title: "On loopback", needsServer: true, contests: (*site).onLoopback},
+	{name: "network", title: "Over a network", needsServer: true, contests: (*site).overNetwork},
+	{name: "growth", title: "As the work grows", contests: (*site).asWorkGrows},
+	{name: "kit", title: "On the compare-and-swap kit", onKit: true, contests: (*site).onTheKit},
 }

@@ -60,10 +60,10 @@ func (all reports) json() []byte {
 
 const introduction = `# Comparison
 
-` + "`make compare`" + ` writes this page and [its JSON](comparison.json) from one run of the conformance suite,
-with the client and the servers on one machine (%d cores, %s/%s, %s). etcd, ZooKeeper, Consul and Raft have
+` + "`make compare`" + ` writes this page and [its JSON](comparison.json) from one run of the conformance suite on each store,
+with the client and the servers on one machine (%d cores, %s/%s, %s). etcd, ZooKeeper, Consul, MongoDB, NATS and Raft have
 three nodes, RedLock five, Sentinel a primary and two replicas, and Cluster three primaries with a replica each.
-MySQL, MariaDB and PostgreSQL have a primary and a replica. Servers have [their default settings](contributing.md#the-test-servers),
+MySQL, MariaDB and PostgreSQL have a primary and a replica, and Kubernetes one API server. Servers have [their default settings](contributing.md#the-test-servers),
 except that those of "RedLock, logged" sync each write to a log. The servers' files are in memory and several stores run at once, so the figures are rough.
 See [choosing a backend](choosing.md) for advice, and
 [performance](performance.md) for careful figures.

@@ -41,6 +41,9 @@ func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report bac
 // remember counts Keep from the end of the write, but must choose the expiry before it. So it allows
 // for the write, and writes again if that took longer.
 func (c *conn) remember(ctx context.Context, memos []backend.Memo, release bool) []outcome {
+	for i := range memos {
+		defer c.sweeper.Within(layout.SweepAfter(memos[i].Keep))
+	}
 	start, allowed := time.Now(), max(minWriteTime, 2*time.Duration(c.lastResultWrite.Load()))
 	outcomes := c.applyIf(ctx, batch.Claims(memos), granted, func(cl *backend.Claim, key string) []api.KVTxnOp {
 		m := &memos[slices.IndexFunc(memos, func(m backend.Memo) bool { return m.ID == cl.ID })]
@@ -69,7 +72,6 @@ func (c *conn) remember(ctx context.Context, memos []backend.Memo, release bool)
 func (c *conn) writeOps(m *backend.Memo, from time.Time) []api.KVTxnOp {
 	escaped, expires := layout.Plain.Escape(m.Name), from.Add(m.Keep)
 	bucket := layout.Bucket(expires, m.Keep)
-	c.sweeper.Within(layout.Due(bucket, time.Now()))
 	return []api.KVTxnOp{
 		{Verb: api.KVSet, Key: c.resultKey(escaped), Value: layout.Result(m.Result, expires)},
 		{Verb: api.KVSet, Key: c.prefix + layout.Expiries + "/" + bucket + "/" + escaped},

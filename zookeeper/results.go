@@ -32,6 +32,9 @@ func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report bac
 	if err != nil {
 		return err
 	}
+	for i := range memos {
+		defer c.expirer.Within(layout.SweepAfter(memos[i].Keep))
+	}
 	holderOf := func(m *backend.Memo) *session { return c.pool.holderOf(&m.Claim) }
 	return inParts(memos, holderOf, 3*c.maxOperationBytes()+maxRecordBytes+2*aclBytes(acl), report,
 		func(s *session, memos []backend.Memo, report backend.Report[backend.Remembered]) error {
@@ -59,7 +62,6 @@ func (c *conn) rememberOps(memos []backend.Memo, acl []zk.ACL) (ops []any) {
 		m := &memos[i]
 		escaped, expires := layout.Plain.Escape(m.Name), c.clock.latest().Add(m.Keep+margin)
 		bucket := layout.Bucket(expires, m.Keep)
-		c.expirer.Within(layout.Due(bucket, c.clock.earliest()))
 		ops = append(ops, &zk.DeleteRequest{Path: c.path(&m.Claim), Version: -1},
 			&zk.CreateRequest{Path: c.resultPath(escaped), Data: layout.Result(m.Result, expires), Acl: acl},
 			&zk.CreateRequest{Path: c.bucketPath(bucket) + "/" + escaped, Acl: acl})
@@ -76,6 +78,7 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 	if err != nil {
 		return false, err
 	}
+	defer c.expirer.Within(layout.SweepAfter(keep))
 	start, escaped, bucket := time.Now(), layout.Plain.Escape(cl.Name), ""
 	for replace, listed := false, false; ; {
 		// keep counts from the write that succeeds, however long the earlier ones took.
@@ -83,7 +86,6 @@ func (c *conn) Remember(ctx context.Context, cl backend.Claim, result []byte, ke
 		if bucket < layout.Bucket(expires, keep) {
 			// The bucket may have to be made first, so the slower the link, the later it is.
 			bucket, listed = layout.Bucket(expires.Add(2*time.Since(start)), keep), false
-			c.expirer.Within(layout.Due(bucket, c.clock.earliest()))
 		}
 		entry, data := c.bucketPath(bucket), layout.Result(result, expires)
 		ops := []any{exists(c.path(&cl)), &zk.CreateRequest{Path: c.resultPath(escaped), Data: data, Acl: acl}}

@@ -116,6 +116,7 @@ func TestOneServer(t *testing.T) {
 	run("Disconnect leaves nothing running", func(t *testing.T) { storetest.DisconnectsCleanly(t, s) })
 	run("the contract over a user's client", func(t *testing.T) { storetest.Contract(t, consul.New(raw)) })
 	run("an agent that refuses is not flooded", func(t *testing.T) { storetest.PacesItsDials(t, s) })
+	run("a result that crosses a sweep is swept", func(t *testing.T) { storetest.SweepsAResultThatCrossesASweep(t, s) })
 	run("excludes api.Lock", func(t *testing.T) {
 		storetest.Excludes(t, storetest.Open(t, s.URL()), func() (func() error, error) {
 			l, err := raw.LockKey("anylock/x")

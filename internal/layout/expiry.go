@@ -58,6 +58,10 @@ func Bucket(expires time.Time, keep time.Duration) string {
 	return fmt.Sprintf("%012d", (expires.Add(time.Millisecond).Unix()/width+1)*width)
 }
 
+// SweepAfter returns how soon to sweep once a result has been written. Ask for that sweep after
+// the write: one that is already due stands in for it, and must not run too early to see the result.
+func SweepAfter(keep time.Duration) time.Duration { return min(keep+time.Second, time.Minute) }
+
 // Due returns how long it is until a bucket can be swept, or a minute if that is sooner:
 // other clients may make earlier ones.
 func Due(bucket string, now time.Time) time.Duration {

@@ -85,6 +85,7 @@ func TestOneServer(t *testing.T) {
 			storetest.Must(t, errOf(raw.Create(f[0], []byte(f[1]), flags, anyone)))
 		})
 	})
+	t.Run("a result that crosses a sweep is swept", func(t *testing.T) { storetest.SweepsAResultThatCrossesASweep(t, s) })
 	t.Run("Disconnect leaves nothing running", func(t *testing.T) {
 		storetest.Must(t, errOf(raw.Sync("/"))) // Its goroutines start when it has connected.
 		storetest.DisconnectsCleanly(t, s)

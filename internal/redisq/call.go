@@ -177,7 +177,8 @@ func (k Keys) ReadResults(names []string) *Call {
 }
 
 // Forget removes a holder's result. Its [Place] is granted if the claim holds. With numbered, for
-// results that start with a Seq and a space, it removes any that is not from a later holder.
+// results that start with a Seq and a space, it removes any that is not from a later holder, and
+// for a while has Remember refuse an earlier holder's.
 func (k Keys) Forget(cl *backend.Claim, numbered bool) *Call {
 	c := k.call(forget, 1, 3)
 	c.usesResults = true

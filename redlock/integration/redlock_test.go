@@ -106,6 +106,30 @@ func TestThreeServers(t *testing.T) {
 		}
 	})
 
+	t.Run("a write that reaches a server after Forget does not bring the result back", func(t *testing.T) {
+		link := storetest.Relay(t, addrs[2])
+		writer := storetest.Open(t, s.URLVia(addrs[0], addrs[1], link.Addr()), anylock.WithNamespace("late"), anylock.WithTimeout(time.Minute))
+		forgetter := storetest.Open(t, s.URL(), anylock.WithNamespace("late"))
+		record := func(key string) error {
+			_, _, err := writer.Once(ctx, key, time.Minute, func(context.Context) ([]byte, error) { return nil, nil })
+			return err
+		}
+		catchUp := func(name string) { // A server gets a client's requests in order.
+			storetest.Lock(t, writer, name)
+			storetest.Eventually(t, "the third server has caught up", func() bool { return clients[2].Exists(ctx, "late:"+name).Val() == 1 })
+		}
+		storetest.Must(t, record("loads the scripts"))
+		catchUp("before")
+		link.Silence()
+		storetest.Must(t, errors.Join(record("k"), forgetter.Forget(ctx, "k")))
+		storetest.Eventually(t, "the key is free on the third server", func() bool { return clients[2].Exists(ctx, "late:=00ok").Val() == 0 })
+		link.Heal()
+		catchUp("after")
+		if results := clients[2].Keys(ctx, "late:=r{late:=00ok}").Val(); len(results) > 0 {
+			t.Errorf("the third server has %q", results)
+		}
+	})
+
 	t.Run("a slower server is asked whether a claim is gone", func(t *testing.T) {
 		// The claim waits on the first server only, and the third answers last.
 		link := storetest.Relay(t, addrs[2])

@@ -6,6 +6,9 @@ for i = 1, items do
   local key, a = KEYS[i + 1], 5 * i + 1
   local first, seq = holder(read(key))
   local held = first == ARGV[a] and (ARGV[a + 1] == '' or ARGV[a + 1] == seq)
+  -- Only RedLock has the mark that forget.lua leaves, and its results start with their seq.
+  local forgotten = held and ARGV[a + 1] == '' and call('GET', side('f', key))
+  if forgotten then held = tonumber(string.match(ARGV[a + 3], '^%d+')) >= tonumber(forgotten) end
   if held then call('SET', side('r', key), ARGV[a + 3], 'PX', ARGV[a + 2]) end
   if held and ARGV[a + 4] == '1' then
     call('DEL', key)

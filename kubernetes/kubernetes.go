@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -34,12 +35,20 @@ func init() {
 // New returns a backend on the Leases of a Kubernetes namespace. client is from [rest.HTTPClientFor], and is
 // never closed. If it is nil, the backend makes its own connections.
 func New(config *rest.Config, client *http.Client, namespace string) backend.Backend {
-	return newBackend(func(ctx context.Context, prefix string) (cas.Store, error) {
-		return connect(ctx, target{config: config, client: client, namespace: namespace}, prefix)
+	return newBackend(func(context.Context) (target, error) {
+		return target{config: config, client: client, namespace: namespace}, nil
 	})
 }
 
-func newBackend(open func(context.Context, string) (cas.Store, error)) backend.Backend {
+func newBackend(locate func(context.Context) (target, error)) backend.Backend {
+	var failed atomic.Pointer[time.Time] // An outage replaces the store, so this outlives it.
+	open := func(ctx context.Context, prefix string) (cas.Store, error) {
+		t, err := locate(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return connect(ctx, t, &store{client: t.client, group: prefix + "v1", hangUp: func() {}, failed: &failed})
+	}
 	// One second of the skew is for the Date header, which has no fractions.
 	return cas.New(cas.Config{Name: "kubernetes", Open: open, Skew: 2 * time.Second, Requests: 32, MaxNames: 1000, PlainKey: plainKey})
 }
@@ -79,21 +88,21 @@ func openURL(u backend.URL) (backend.Backend, error) {
 	if _, err := find(u); err != nil {
 		return nil, err
 	}
-	return newBackend(func(ctx context.Context, prefix string) (cas.Store, error) {
+	return newBackend(func(ctx context.Context) (target, error) {
 		t, err := find(u)
 		if err != nil {
-			return nil, err
+			return t, err
 		}
 		user, token, err := u.Login(ctx)
 		if err != nil {
-			return nil, err
+			return t, err
 		} else if user != "" && token == "" {
-			return nil, fmt.Errorf("%w: a token is the URL's password, so write a colon before it", backend.ErrInvalid)
+			return t, fmt.Errorf("%w: a token is the URL's password, so write a colon before it", backend.ErrInvalid)
 		} else if token != "" {
 			t.config = rest.AnonymousClientConfig(t.config)
 			t.config.BearerToken = token
 		}
-		return connect(ctx, t, prefix)
+		return t, nil
 	}), nil
 }
 
@@ -124,9 +133,8 @@ func checkNamespace(namespace string) error {
 	return nil
 }
 
-func connect(ctx context.Context, t target, prefix string) (cas.Store, error) {
+func connect(ctx context.Context, t target, s *store) (cas.Store, error) {
 	server, _, err := rest.DefaultServerUrlFor(t.config)
-	s := &store{client: t.client, group: prefix + "v1", hangUp: func() {}}
 	if err = cmp.Or(err, checkNamespace(t.namespace)); err == nil && s.client == nil {
 		s.client, s.hangUp, err = t.ownClient()
 	}

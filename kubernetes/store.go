@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,7 +27,11 @@ type store struct {
 	hangUp func()
 	leases string // the collection's URL
 	group  string
+	failed *atomic.Pointer[time.Time] // when a request last got no answer
 }
+
+// startUp is the time allowed for an API server that has just started to load its roles. Until it has, it forbids everything.
+const startUp = 10 * time.Second
 
 // A lease is also a merge patch, which leaves alone the fields that it lacks.
 type lease struct {
@@ -70,6 +75,9 @@ func (s *store) send(ctx context.Context, method, path string, body []byte, read
 	request.Header.Set("Content-Type", cmp.Or(map[string]string{http.MethodPatch: "application/merge-patch+json"}[method], "application/json"))
 	response, err := s.client.Do(request)
 	if err != nil {
+		if !errors.Is(ctx.Err(), context.Canceled) {
+			s.failed.Store(new(time.Now()))
+		}
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
@@ -79,13 +87,15 @@ func (s *store) send(ctx context.Context, method, path string, body []byte, read
 	var status meta.Status
 	_ = json.NewDecoder(response.Body).Decode(&status) // A proxy's answer is none.
 	err = fmt.Errorf("the API server answered %s: %s", response.Status, status.Message)
-	switch code := response.StatusCode; {
+	switch code, failed := response.StatusCode, s.failed.Load(); {
 	case status.Reason == meta.StatusReasonNotFound && status.Details != nil && status.Details.Kind == "leases":
 		return errNoLease
 	case code == http.StatusConflict, code == http.StatusUnprocessableEntity && strings.Contains(status.Message, "metadata.uid"):
 		return cas.ErrConflict
 	case code == http.StatusGone && status.Continue != "":
 		return expiredList{err, status.Continue}
+	case code == http.StatusForbidden && failed != nil && time.Since(*failed) < startUp:
+		return err
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	case code == http.StatusUnprocessableEntity, status.Reason == meta.StatusReasonNotFound:

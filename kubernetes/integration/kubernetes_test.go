@@ -28,6 +28,7 @@ func TestOneCluster(t *testing.T) {
 	_, token := c.newAccount(t)
 	least := storetest.As(c.Store, "", token)
 	t.Run("layout", c.layout)
+	t.Run("a refusal just after an outage is not final", c.refusalAfterAnOutage)
 	t.Run("secure", func(t *testing.T) { storetest.Secure(t, c.Store, least) })
 	t.Run("kubeconfig", func(t *testing.T) { c.kubeconfigs(t, token) })
 	t.Run("own client", func(t *testing.T) {

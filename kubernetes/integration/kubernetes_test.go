@@ -104,8 +104,12 @@ func (c cluster) leaseIsMadeAgain(t *testing.T, url string) {
 	for _, again := range []bool{false, true} {
 		first := storetest.Lock(t, a, "again")
 		c.do(t, http.MethodDelete, leases+"/anylock.again", "")
-		if again && storetest.Lock(t, b, "again").Token() <= first.Token() {
-			t.Error("the token fell")
+		if again {
+			// The counter went with the Lease, so only the clock orders the tokens, and only beyond the driver's skew.
+			time.Sleep(2 * time.Second)
+			if token := storetest.Lock(t, b, "again").Token(); token <= first.Token() {
+				t.Errorf("the token %d came after %d", token, first.Token())
+			}
 		}
 		storetest.Is(t, first.SetValue(t.Context(), nil), anylock.ErrLost)
 		storetest.Is(t, a.Unlock(t.Context(), first), anylock.ErrLost)

@@ -41,13 +41,13 @@ func New(config *rest.Config, client *http.Client, namespace string) backend.Bac
 }
 
 func newBackend(locate func(context.Context) (target, error)) backend.Backend {
-	var failed atomic.Pointer[time.Time] // An outage replaces the store, so this outlives it.
+	var unanswered atomic.Pointer[time.Time] // An outage replaces the store, so this outlives it.
 	open := func(ctx context.Context, prefix string) (cas.Store, error) {
 		t, err := locate(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return connect(ctx, t, &store{client: t.client, group: prefix + "v1", hangUp: func() {}, failed: &failed})
+		return t.connect(ctx, prefix, &unanswered)
 	}
 	// One second of the skew is for the Date header, which has no fractions.
 	return cas.New(cas.Config{Name: "kubernetes", Open: open, Skew: 2 * time.Second, Requests: 32, MaxNames: 1000, PlainKey: plainKey})
@@ -133,7 +133,8 @@ func checkNamespace(namespace string) error {
 	return nil
 }
 
-func connect(ctx context.Context, t target, s *store) (cas.Store, error) {
+func (t target) connect(ctx context.Context, prefix string, unanswered *atomic.Pointer[time.Time]) (cas.Store, error) {
+	s := &store{client: t.client, hangUp: func() {}, group: prefix + "v1", unanswered: unanswered}
 	server, _, err := rest.DefaultServerUrlFor(t.config)
 	if err = cmp.Or(err, checkNamespace(t.namespace)); err == nil && s.client == nil {
 		s.client, s.hangUp, err = t.ownClient()

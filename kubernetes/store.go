@@ -27,7 +27,8 @@ type store struct {
 	hangUp func()
 	leases string // the collection's URL
 	group  string
-	failed *atomic.Pointer[time.Time] // when a request last got no answer
+	// unanswered is when a request last got no answer.
+	unanswered *atomic.Pointer[time.Time]
 }
 
 // startUp is the time allowed for an API server that has just started to load its roles. Until it has, it forbids everything.
@@ -76,7 +77,7 @@ func (s *store) send(ctx context.Context, method, path string, body []byte, read
 	response, err := s.client.Do(request)
 	if err != nil {
 		if !errors.Is(ctx.Err(), context.Canceled) {
-			s.failed.Store(new(time.Now()))
+			s.unanswered.Store(new(time.Now()))
 		}
 		return err
 	}
@@ -87,14 +88,14 @@ func (s *store) send(ctx context.Context, method, path string, body []byte, read
 	var status meta.Status
 	_ = json.NewDecoder(response.Body).Decode(&status) // A proxy's answer is none.
 	err = fmt.Errorf("the API server answered %s: %s", response.Status, status.Message)
-	switch code, failed := response.StatusCode, s.failed.Load(); {
+	switch code, outage := response.StatusCode, s.unanswered.Load(); {
 	case status.Reason == meta.StatusReasonNotFound && status.Details != nil && status.Details.Kind == "leases":
 		return errNoLease
 	case code == http.StatusConflict, code == http.StatusUnprocessableEntity && strings.Contains(status.Message, "metadata.uid"):
 		return cas.ErrConflict
 	case code == http.StatusGone && status.Continue != "":
 		return expiredList{err, status.Continue}
-	case code == http.StatusForbidden && failed != nil && time.Since(*failed) < startUp:
+	case code == http.StatusForbidden && outage != nil && time.Since(*outage) < startUp:
 		return err
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)

@@ -62,9 +62,9 @@ func Bucket(expires time.Time, keep time.Duration) string {
 // the write: one that is already due stands in for it, and must not run too early to see the result.
 func SweepAfter(keep time.Duration) time.Duration { return min(keep+time.Second, time.Minute) }
 
-// Due returns how long it is until a bucket can be swept, or a minute if that is sooner:
+// untilDue returns how long it is until a bucket can be swept, or a minute if that is sooner:
 // other clients may make earlier ones.
-func Due(bucket string, now time.Time) time.Duration {
+func untilDue(bucket string, now time.Time) time.Duration {
 	second, _ := strconv.ParseInt(path.Base(bucket), 10, 64)
 	return min(time.Unix(second, 0).Sub(now), time.Minute)
 }
@@ -78,7 +78,7 @@ func Sweep(ctx context.Context, now func() time.Time, list func(context.Context)
 	}
 	slices.Sort(buckets)
 	for _, bucket := range buckets {
-		if due := Due(bucket, now()); due > 0 {
+		if due := untilDue(bucket, now()); due > 0 {
 			return due
 		}
 		if empty(ctx, bucket) != nil {

@@ -48,7 +48,7 @@ func TestABucketIsNeverDueEarly(t *testing.T) {
 		keep := time.Duration(rapid.Int64Range(1e8, int64(366*24*time.Hour)).Draw(t, "keep"))
 		expires := time.Unix(1700000000, rapid.Int64Range(0, 1e15).Draw(t, "expires"))
 		_, stored, _ := parseResult(Result(nil, expires))
-		if late := Due(Bucket(expires, keep), stored); stored.Before(expires) || late < 0 || late > keep/16+2*time.Second {
+		if late := untilDue(Bucket(expires, keep), stored); stored.Before(expires) || late < 0 || late > keep/16+2*time.Second {
 			t.Fatalf("the bucket is due %v after the result", late)
 		}
 	})

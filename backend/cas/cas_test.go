@@ -30,6 +30,19 @@ func TestTokensRiseThoughTheClockGoesBack(t *testing.T) {
 	})
 }
 
+func TestTokensRiseAfterARestore(t *testing.T) {
+	onTable(t, func(t *testing.T, s *table) {
+		ahead := (&line{table: s, clockError: skew}).connect(t)
+		is(t, ahead.Unlock(t.Context(), try(t, ahead, "x", nil)), nil)
+		backup := &table{records: s.copy(), writes: 1000}
+		lost := try(t, ahead, "x", nil).Token()
+		time.Sleep(2*skew + time.Millisecond)
+		if token := try(t, backup.connect(t), "x", nil).Token(); token <= lost {
+			t.Errorf("the token %d came after %d", token, lost)
+		}
+	})
+}
+
 func TestATryFindsADeadHoldersLockFreeAfterTheSkew(t *testing.T) {
 	onTable(t, func(t *testing.T, s *table) {
 		dead := &line{table: s}

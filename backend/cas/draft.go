@@ -42,13 +42,18 @@ type draft struct {
 func (c *conn) newDraft(s *slot, v *view, now moment) *draft {
 	d := &draft{state: v.state, from: v, now: now, untilExpiry: time.Hour}
 	d.Format, d.Nonce, d.Name, d.Claims = format, rand.Text()[:16], []byte(s.name), slices.Clone(d.Claims)
-	if d.Seq == 0 && s != c.floor { // The clock is nearly always above the floor, and survives a loss of data.
+	overdue := now.earliest.add(-c.config.Skew)
+	switch {
+	case s == c.floor:
+	case d.Seq == 0: // The clock is nearly always above the floor, and survives a loss of data.
 		d.Seq = max(int64(now.latest), c.floor.known.state.Seq)
+	default: // It may be from a backup. The lag keeps the counter below a new record's, should this one be lost.
+		d.Seq = max(d.Seq, int64(overdue))
 	}
 	if isPlain(s.key) {
 		d.meetForeigner()
 	}
-	overdue, local, seen := now.earliest.add(-c.config.Skew), c.machine.Now(), make(map[string]sighting, len(d.Claims))
+	local, seen := c.machine.Now(), make(map[string]sighting, len(d.Claims))
 	d.Claims = slices.DeleteFunc(d.Claims, func(cl claim) bool {
 		first, ok := s.seen[cl.ID]
 		if !ok || first.beat != cl.Beat {

@@ -126,6 +126,12 @@ func (s *table) names() int {
 	return len(s.records) - 1
 }
 
+func (s *table) copy() map[string]cas.Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.records)
+}
+
 func (s *table) replace(old, with string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

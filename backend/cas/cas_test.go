@@ -95,6 +95,25 @@ func TestBriefProcessesSweepEveryPage(t *testing.T) {
 	})
 }
 
+func TestCloseHandsOverItsSweepAtAnyMoment(t *testing.T) {
+	for life := time.Duration(0); life < time.Second; life += 10 * time.Millisecond {
+		onTable(t, func(t *testing.T, s *table) {
+			c := s.connect(t)
+			for i := range 30 {
+				_, _, err := c.Once(t.Context(), fmt.Sprint(i), time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
+				is(t, err, nil)
+			}
+			time.Sleep(2 * time.Minute)
+			brief := (&line{table: s, latency: 40 * time.Millisecond}).connect(t)
+			try(t, brief, "x", nil)
+			time.Sleep(life)
+			if is(t, brief.Close(), nil); !strings.Contains(fmt.Sprintf("%s", s.copy()), `"cursor"`) {
+				t.Errorf("a client that closed after %v left no cursor", life)
+			}
+		})
+	}
+}
+
 func TestLimits(t *testing.T) {
 	onTable(t, func(t *testing.T, s *table) {
 		c := (&line{table: s, maxNames: 20}).connect(t)

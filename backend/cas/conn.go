@@ -53,7 +53,7 @@ func (k kit) ConnectOn(machine cashooks.Machine, s backend.Settings) (backend.Co
 	}
 	k.Requests, k.MaxNames = cmp.Or(k.Requests, 16), cmp.Or(k.MaxNames, 2500)
 	c := &conn{config: Config(k), machine: machine, namespace: s.Namespace, prefix: prefixOf(s.Namespace),
-		tasks: newTasks(cmp.Or(s.Timeout, 3*time.Second)), slots: map[string]*slot{}, janitor: janitor{tombs: map[string]tomb{}}}
+		tasks: newTasks(cmp.Or(s.Timeout, 3*time.Second)), slots: map[string]*slot{}, janitor: janitor{tombs: map[string]tomb{}, turn: make(chan struct{}, 1)}}
 	c.link = newLink(machine, c.tasks, k.Requests, func(ctx context.Context) (Store, error) { return k.Open(ctx, c.prefix) })
 	c.clock = &clock{machine: machine, link: c.link, tasks: c.tasks}
 	c.floor = newSlot("", c.prefix+strings.Repeat("0", 40))

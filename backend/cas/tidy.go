@@ -29,6 +29,7 @@ type janitor struct {
 	tombs    map[string]tomb // by key
 	sweepDue bool            // the floor says so
 	sweep    *sweep          // nil unless this conn is making one
+	turn     chan struct{}   // full while it tidies, and after Close
 }
 
 // A tomb is a record that is of no use from some time on, unless it is written again.
@@ -47,7 +48,10 @@ func (c *conn) startJanitor() {
 		for more := true; more; {
 			c.machine.Sleep(c.tasks.life, tidyEvery, nil)
 			ctx, cancel := context.WithTimeout(c.tasks.life, c.tasks.timeout)
-			c.tidy(ctx, false)
+			if c.janitor.takeTurn(ctx) {
+				c.tidy(ctx, false)
+				<-c.janitor.turn
+			}
 			cancel()
 			c.mu.Lock()
 			j := &c.janitor
@@ -58,13 +62,24 @@ func (c *conn) startJanitor() {
 	})
 }
 
+func (j *janitor) takeTurn(ctx context.Context) bool {
+	select {
+	case j.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // tidyLast has even a process that lives for one lock do its share.
 func (c *conn) tidyLast(ctx context.Context) {
 	if has[Store](c.link) {
 		ctx, cancel := context.WithTimeout(ctx, min(lastTidying, c.tasks.timeout/4))
 		defer cancel()
-		c.tidy(ctx, true)
-		c.handOverSweep(ctx)
+		// The janitor may be in the middle of a page, and then only it knows where the sweep is.
+		if c.tidy(ctx, true); c.janitor.takeTurn(ctx) {
+			c.handOverSweep(ctx)
+		}
 	}
 }
 

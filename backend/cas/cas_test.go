@@ -34,7 +34,7 @@ func TestTokensRiseAfterARestore(t *testing.T) {
 	onTable(t, func(t *testing.T, s *table) {
 		ahead := (&line{table: s, clockError: skew}).connect(t)
 		is(t, ahead.Unlock(t.Context(), try(t, ahead, "x", nil)), nil)
-		backup := &table{records: s.copy(), writes: 1000}
+		backup := s.copy()
 		lost := try(t, ahead, "x", nil).Token()
 		time.Sleep(2*skew + time.Millisecond)
 		if token := try(t, backup.connect(t), "x", nil).Token(); token <= lost {
@@ -107,7 +107,7 @@ func TestCloseHandsOverItsSweepAtAnyMoment(t *testing.T) {
 			brief := (&line{table: s, latency: 40 * time.Millisecond}).connect(t)
 			try(t, brief, "x", nil)
 			time.Sleep(life)
-			if is(t, brief.Close(), nil); !strings.Contains(fmt.Sprintf("%s", s.copy()), `"cursor"`) {
+			if is(t, brief.Close(), nil); !strings.Contains(fmt.Sprintf("%s", s.copy().records), `"cursor"`) {
 				t.Errorf("a client that closed after %v left no cursor", life)
 			}
 		})

@@ -111,7 +111,8 @@ func (c *conn) Check(ctx context.Context, claims []backend.Claim, report backend
 	return perName(claims, report, claimName, func(name string, claims []backend.Claim, report backend.Report[backend.Standing]) error {
 		d, err := c.editName(name, edit{ctx: ctx, lane: usual, apply: func(d *draft) freshness {
 			for i := range claims {
-				if d.index(claims[i].ID) < 0 {
+				// An old read may have the claim in the place that it had before it queued again.
+				if at := d.index(claims[i].ID); at < 0 || d.Claims[at].ref() != claims[i].Ref {
 					return latest
 				}
 			}
@@ -128,12 +129,16 @@ func (c *conn) reportStandings(d *draft, claims []backend.Claim, report backend.
 	entries, watches := d.entries(), has[Watcher](c.link)
 	for i := range claims {
 		cl := &claims[i]
-		s := queue.Standing(entries, d.index(cl.ID))
+		at := d.index(cl.ID)
+		s := queue.Standing(entries, at)
+		if at >= 0 {
+			s.Ref = d.Claims[at].ref()
+		}
 		c.mu.Lock()
 		if s.State == backend.Absent {
 			c.disown(cl.Name, cl.ID)
 		} else if s.State == backend.Waiting && watches && s.Ahead < watchers {
-			s.Wait = c.waitFor(cl.Name, cl.ID, d)
+			s.Wait = c.waitFor(cl.Name, &d.Claims[at], d)
 		}
 		c.mu.Unlock()
 		report(i, s, nil)
@@ -143,7 +148,7 @@ func (c *conn) reportStandings(d *draft, claims []backend.Claim, report backend.
 func (c *conn) Renew(ctx context.Context, claims []backend.Claim, report backend.Report[backend.Renewal]) error {
 	return editEach(c, edit{ctx: ctx, lane: renewing}, claims, report, claimName, func(d *draft, cl *backend.Claim) (backend.Renewal, freshness) {
 		i := d.index(cl.ID)
-		alive := i >= 0 && (cl.Seq == 0 || d.holder(cl) != nil)
+		alive := i >= 0 && (cl.Seq == 0 || d.holder(cl.ID, cl.Seq) != nil)
 		if alive {
 			d.renew(&d.Claims[i])
 		}
@@ -175,7 +180,7 @@ func (c *conn) asHolder(ctx context.Context, cl *backend.Claim, change func(*dra
 	var held bool
 	var refusal error
 	if _, err := c.editName(cl.Name, edit{ctx: ctx, lane: usual, apply: func(d *draft) freshness {
-		holder := d.holder(cl)
+		holder := d.holder(cl.ID, cl.Seq)
 		if held, refusal = holder != nil, nil; held {
 			refusal = change(d, holder)
 			d.changed = d.changed || refusal == nil

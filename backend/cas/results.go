@@ -31,7 +31,7 @@ func (c *conn) RememberAll(ctx context.Context, memos []backend.Memo, report bac
 	}
 	name := func(m *backend.Memo) string { return m.Name }
 	return editEach(c, edit{ctx: ctx, lane: releasing}, memos, disowning, name, func(d *draft, m *backend.Memo) (backend.Remembered, freshness) {
-		held := d.holder(&m.Claim) != nil
+		held := d.holder(m.ID, m.Seq) != nil
 		if held {
 			d.remember(m.Result, m.Keep)
 			d.remove(m.ID)

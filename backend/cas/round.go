@@ -18,7 +18,8 @@ type round struct {
 
 	view        *view
 	freshness   freshness
-	epoch       int // the slot's, unless that has moved since the view was asked for
+	epoch       int  // the slot's, unless that has moved since the view was asked for
+	created     bool // the record, so that a read from before that would hide its own claims
 	conflicts   int
 	losingSince time.Time
 }
@@ -94,7 +95,7 @@ func (r *round) learn(request func() (*view, error)) error {
 }
 
 func (r *round) read(need freshness) error {
-	if r.freshness = need; !has[Peeker](r.link) && has[Store](r.link) {
+	if r.freshness = need; r.created || !has[Peeker](r.link) && has[Store](r.link) {
 		r.freshness = latest
 	}
 	return r.learn(func() (*view, error) {
@@ -127,7 +128,7 @@ func (r *round) write(d *draft) (done bool, err error) {
 		return true, nil
 	}
 	// The record is new. Its claims keep their numbers if those are above the floor, and otherwise queue again.
-	r.freshness = guessed
+	r.freshness, r.created = guessed, true
 	floor, err := r.raiseToFloor()
 	return err == nil && d.Claims[0].Seq > floor, err
 }

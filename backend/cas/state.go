@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -71,6 +72,9 @@ func decode(r Record) (s state, err error) {
 
 func (cl *claim) ttl() time.Duration { return time.Duration(cl.TTL) * time.Millisecond }
 
+// ref tells a claim's place from the one that it had if it has queued again.
+func (cl *claim) ref() string { return strconv.FormatInt(cl.Seq, 10) }
+
 // size is at least that of its encoding.
 func (cl *claim) size() int {
 	return 215 + base64.StdEncoding.EncodedLen(len(cl.Owner)) + base64.StdEncoding.EncodedLen(len(cl.Value))
@@ -110,9 +114,9 @@ func (s *state) holders(n int) int {
 
 func (s *state) isGranted(i int) bool { return i >= 0 && s.holders(i+1) > i }
 
-// holder returns a claim if it has the grant numbered Seq, and otherwise nil.
-func (s *state) holder(cl *backend.Claim) *claim {
-	if i := s.index(cl.ID); s.isGranted(i) && s.Claims[i].Seq == cl.Seq {
+// holder returns a claim if it has the grant numbered seq, and otherwise nil.
+func (s *state) holder(id string, seq int64) *claim {
+	if i := s.index(id); s.isGranted(i) && s.Claims[i].Seq == seq {
 		return &s.Claims[i]
 	}
 	return nil

@@ -2,6 +2,7 @@ package cas_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,8 +35,9 @@ type line struct {
 	latency, clockError time.Duration
 	maxNames            int
 	requests, opens     atomic.Int64
-	hungUpTo            atomic.Int64 // the connections up to this number are silent
-	expiring            atomic.Bool  // the credentials expire just after the next write
+	hungUpTo            atomic.Int64          // the connections up to this number are silent
+	expiring            atomic.Bool           // the credentials expire just after the next write
+	replica             atomic.Pointer[table] // answers Peek if it is set
 }
 
 type connection struct {
@@ -57,6 +59,14 @@ func (c connection) do(ctx context.Context, request func() error) error {
 
 func (c connection) Get(ctx context.Context, key string) (r cas.Record, err error) {
 	err = c.do(ctx, func() error { r = c.records[key]; return nil })
+	return r, err
+}
+
+func (c connection) Peek(ctx context.Context, key string) (r cas.Record, err error) {
+	err = c.do(ctx, func() error {
+		r = cmp.Or(c.replica.Load(), c.table).records[key]
+		return nil
+	})
 	return r, err
 }
 
@@ -126,10 +136,10 @@ func (s *table) names() int {
 	return len(s.records) - 1
 }
 
-func (s *table) copy() map[string]cas.Record {
+func (s *table) copy() *table {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return maps.Clone(s.records)
+	return &table{records: maps.Clone(s.records), writes: s.writes}
 }
 
 func (s *table) replace(old, with string) {

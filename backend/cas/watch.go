@@ -26,11 +26,12 @@ func (c *conn) canWatch(s *slot) bool {
 }
 
 // waitFor returns the Wait of a claim that waits in a draft, or nil if it has to poll. It is called under conn.mu.
-func (c *conn) waitFor(name, id string, d *draft) func(context.Context) (int64, error) {
+func (c *conn) waitFor(name string, cl *claim, d *draft) func(context.Context) (int64, error) {
 	s := c.slotOf(name)
 	if !c.canWatch(s) {
 		return nil
 	}
+	id, seq := cl.ID, cl.Seq
 	epoch, until := d.epoch, c.machine.Now().Add(min(d.untilExpiry, longestWait))
 	return func(ctx context.Context) (int64, error) {
 		c.mu.Lock()
@@ -47,8 +48,8 @@ func (c *conn) waitFor(name, id string, d *draft) func(context.Context) (int64, 
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		// This conn's own release may have let it through.
-		if v := s.known; v.wrote && v.state.isGranted(v.state.index(id)) {
-			return v.state.Claims[v.state.index(id)].Seq, nil
+		if v := s.known; v.wrote && v.state.holder(id, seq) != nil {
+			return seq, nil
 		}
 		return 0, nil
 	}

@@ -36,6 +36,7 @@ type simKit struct {
 	records, earlier map[string]simRecord // by key: the present and the one before
 	version          int
 	late             map[string]bool // the claims that reached the store after their Acquire had failed
+	watches          []simWatch
 	conns            []backend.Conn
 }
 
@@ -64,11 +65,10 @@ func (k *simKit) end() {
 func (k *simKit) rollOut(c *simClient) *simDriver {
 	u := &simKitClient{kit: k, wallError: pick(k.sim, 0, k.skew, k.upTo(k.skew))}
 	u.simDriver = k.newDriver(c, u)
-	var store cas.Store = u
 	if u.apart = true; k.hasClock {
-		store, u.wallError = simClockStore{u}, k.upTo(2*time.Hour)-time.Hour
+		u.wallError = k.upTo(2*time.Hour) - time.Hour
 	}
-	b := cas.New(cas.Config{Name: "simulated", Skew: k.skew, Requests: 1000, Open: func(context.Context, string) (cas.Store, error) { return store, nil }})
+	b := cas.New(cas.Config{Name: "simulated", Skew: k.skew, Requests: 1000, Open: func(context.Context, string) (cas.Store, error) { return u.casStore(), nil }})
 	u.conn, _ = b.(cashooks.Backend).ConnectOn(simMachine{u}, backend.Settings{Timeout: simTimeout})
 	k.conns = append(k.conns, u.conn)
 	return u.simDriver
@@ -90,7 +90,23 @@ func (k *simKit) put(key string, value []byte) (version string) {
 	}
 	backend.Grant(r.queue)
 	k.earlier[key], k.records[key] = k.records[key], r
+	k.notify(key)
 	return r.Version
+}
+
+type simWatch struct {
+	ctx  context.Context
+	key  string
+	tell func()
+}
+
+func (k *simKit) notify(key string) {
+	k.watches = slices.DeleteFunc(k.watches, func(w simWatch) bool { return w.ctx.Err() != nil })
+	for _, w := range k.watches {
+		if w.key == key {
+			w.tell()
+		}
+	}
 }
 
 func (k *simKit) find(id string) (backend.Entry, bool) {
@@ -220,6 +236,43 @@ func (u *simKitClient) List(ctx context.Context, _ string) ([]cas.Record, string
 }
 
 func (*simKitClient) Close(context.Context) error { return nil }
+
+// casStore has the optional interfaces that the run calls for.
+func (u *simKitClient) casStore() cas.Store {
+	switch {
+	case u.polling && u.kit.hasClock:
+		return simClockStore{u}
+	case u.polling:
+		return u
+	case u.kit.hasClock:
+		return struct {
+			simClockStore
+			simWatcher
+		}{simClockStore{u}, simWatcher{u}}
+	}
+	return struct {
+		*simKitClient
+		simWatcher
+	}{u, simWatcher{u}}
+}
+
+type simWatcher struct{ user *simKitClient }
+
+func (w simWatcher) Watch(ctx context.Context, key string, changed func()) error {
+	u := w.user
+	tell := func() {
+		u.client.stepAfter(u.upTo(u.latency+time.Millisecond), "a change of "+key, func(time.Time) { changed() })
+	}
+	u.post(ctx, fmt.Sprint(u.client.number, "Watch "+key), func() {
+		u.kit.watches = append(u.kit.watches, simWatch{ctx, key, tell})
+		tell()
+	})
+	select {
+	case <-ctx.Done():
+	case <-u.over:
+	}
+	return ErrClosed
+}
 
 type simClockStore struct{ *simKitClient }
 

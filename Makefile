@@ -58,7 +58,7 @@ cross:
 api:
 	scripts/check-api --record
 
-# GRANTS sets the length of the run, which takes about half an hour on two cores as it is.
+# GRANTS sets the length of the run, which takes about an hour on two cores as it is.
 simulate:
 	go test ./internal/engine -count=1 -race=false -v -timeout=24h -run TestSimulat -grants $(or $(GRANTS),100000000)
 

@@ -19,7 +19,7 @@ type round struct {
 	view        *view
 	freshness   freshness
 	epoch       int  // the slot's, unless that has moved since the view was asked for
-	created     bool // the record, so that a read from before that would hide its own claims
+	created     bool // it made the record, so an old read could hide its claims
 	conflicts   int
 	losingSince time.Time
 }

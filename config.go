@@ -35,9 +35,10 @@ type config struct {
 	endLife context.CancelFunc // as in Client
 }
 
-// WithNamespace keeps applications on one store apart. It is the prefix of all
-// keys: at most 128 letters, digits and the characters _ - . : and /. The default
-// is "anylock". An empty one lets names be whole keys. During a move it applies to both stores.
+// WithNamespace keeps applications on one store apart. It is the prefix of all keys: at most 128
+// letters, digits and the characters _ - . : and /. The default is "anylock". An empty namespace leaves
+// no separator either, so that a key can be the same as another library's. During a move the
+// namespace applies to both stores.
 func WithNamespace(namespace string) ClientOption {
 	return func(c *config) { c.Namespace, c.OldNamespace = namespace, namespace }
 }
@@ -65,14 +66,14 @@ func WithTLS(t *tls.Config) ClientOption {
 	return func(c *config) { c.tls = t }
 }
 
-// WithCredentials makes [Open] take the password or token from get, in place of the URL's.
-// An empty user stands for the URL's. get is called for each new connection or login, and
-// on Consul and ZooKeeper also every few seconds while the client is in use, so it should
-// keep a token that is costly to make. Its calls do not overlap, and must return when ctx ends,
-// which it does after the client's timeout.
+// WithCredentials makes [Open] take the password or token from get, in place of the URL's. An empty
+// user stands for the URL's. get is called for each new connection or login, and on Consul and
+// ZooKeeper also every few seconds while the client is in use, so it should cache a token that is
+// costly to make. Its calls do not overlap. Each must return when ctx ends, which happens after the
+// client's timeout.
 //
-// An error of get's counts as [ErrUnavailable], unless it matches [ErrDenied] or [ErrInvalid].
-// A store without passwords never calls it.
+// An error from get counts as [ErrUnavailable], unless it matches [ErrDenied] or [ErrInvalid]. A store
+// without passwords never calls it.
 func WithCredentials(get func(context.Context) (user, password string, err error)) ClientOption {
 	return func(c *config) { c.credentials = get }
 }

@@ -60,8 +60,9 @@ func Check(ctx context.Context) error {
 	return nil
 }
 
-// WithoutLeases returns ctx as a stranger's: an acquire under it waits for the
-// leases that ctx carries, and does not re-enter them. It still ends when ctx does.
+// WithoutLeases returns a context that hides the leases that ctx carries, so an acquire under it waits
+// for them and does not re-enter them. Use it for a goroutine that you start under [Do]. It still ends
+// when ctx does.
 func WithoutLeases(ctx context.Context) context.Context {
 	return &leaseContext{Context: ctx}
 }

@@ -8,8 +8,9 @@ import (
 	"time"
 )
 
-// Do takes the lock, runs fn, and releases the lock when fn returns or panics.
-// fn's context carries the lease, and ends when ctx does or the lease is lost.
+// Do takes the lock, runs fn, and releases the lock when fn returns or panics. fn's context carries
+// the lease, and ends when ctx does or the lease is lost. A goroutine that inherits it re-enters the
+// lock, and so runs alongside fn, unless you use [WithoutLeases].
 //
 // Do returns the acquire's error, or else fn's, joined with [ErrLost] if the lease
 // was lost meanwhile. A release that fails is logged and retried, not returned,

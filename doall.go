@@ -17,9 +17,9 @@ const maxNames = 1024
 // so calls cannot deadlock however they list them. A [Client] takes those that are free
 // together, and gives back the later ones before it waits for an earlier one.
 //
-// A name that is listed twice is taken once, and [WithWait] bounds the wait for all of
-// them. It holds nothing after an error, and fn's context ends if any of the locks is
-// lost; [Check] knows a moment sooner. [WithMaxHold] counts for each lock from its own grant.
+// A name that is listed twice is taken once, and [WithWait] bounds the wait for all of them. It holds
+// nothing after an error, and fn's context ends if any of the locks is lost. [Check] reports such a
+// loss a moment sooner. [WithMaxHold] counts for each lock from its own grant.
 func DoAll(ctx context.Context, l Locker, names []string, fn func(context.Context) error, opts ...Option) error {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if len(names) == 0 || len(names) > maxNames || l == nil || fn == nil {

@@ -32,7 +32,7 @@
 //   - A lease is one caller's right to a granted claim.
 //   - A token is a number that rises with each exclusive holder of a name, so that a
 //     resource can refuse a holder that has been overtaken.
-//   - The TTL is how long a claim outlives its last renewal.
+//   - The TTL (time to live) is how long a claim outlives its last renewal.
 //   - The timeout is the longest time for one attempt at the store.
 //   - A store is the server, and a driver or backend is the package that talks to it.
 package anylock

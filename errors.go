@@ -34,7 +34,9 @@ var (
 	ErrOverloaded = engine.ErrOverloaded
 	// ErrDenied says that the credentials are wrong or lack a right.
 	ErrDenied = backend.ErrDenied
-	// ErrInvalid says that a name, an option or the URL is wrong.
+	// ErrInvalid says that a name, an option or the URL is wrong, or that the store cannot safely do what
+	// was asked. anylock does not retry such a call. If the error names a limit of the store, such as
+	// the length of a queue, a later call can succeed once there is room.
 	ErrInvalid = backend.ErrInvalid
 )
 

@@ -47,13 +47,13 @@ func ExampleClient_TryLock() {
 	defer locks.Unlock(ctx, lease)
 
 	_, err = locks.TryLock(ctx, "report")
-	fmt.Println("a stranger is kept out:", errors.Is(err, anylock.ErrLocked))
+	fmt.Println("another context is kept out:", errors.Is(err, anylock.ErrLocked))
 
 	inner, _ := locks.TryLock(lease.Context(), "report")
 	defer locks.Unlock(ctx, inner)
 	fmt.Println("its own context re-enters:", inner.Token() == lease.Token())
 	// Output:
-	// a stranger is kept out: true
+	// another context is kept out: true
 	// its own context re-enters: true
 }
 

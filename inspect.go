@@ -20,16 +20,16 @@ type Status struct {
 	Waiters []Claim `json:"waiters"`
 }
 
-// A Claim is a place in a lock's queue. All the plain exclusive calls of one
-// client share one. Another library's claim has only an ID, and ModeExclusive.
+// A Claim is a place in a lock's queue. A client's exclusive calls on one name share a claim, unless
+// they are [Fair]. Another library's claim has only an ID, and ModeExclusive.
 type Claim struct {
 	ID    string `json:"id"`
 	Owner string `json:"owner"`
-	// Token is what a holder was granted with, and 0 for a waiter. While a client
-	// passes the lock among its callers, their tokens are up to 255 higher.
+	// Token is the fencing token of a holder's grant, and is 0 for a waiter. While a client passes the
+	// lock among its callers, their tokens are up to 255 higher.
 	Token int64 `json:"token,string"`
-	// Since is when the claim was made, by its owner's clock. Half a second after a grant that
-	// took a second or more, it becomes the time of that grant.
+	// Since is when the claim was made, by its owner's clock. If the claim waited for a second or more,
+	// Since changes to the time of its grant, half a second after that grant.
 	Since time.Time `json:"since,omitzero"`
 	Value []byte    `json:"value,omitempty"`
 	Mode  Mode      `json:"mode"`
@@ -59,7 +59,7 @@ func modeOf(limit int) Mode {
 	return ModePermit
 }
 
-// Inspect returns the status of a name. That of a free name has no claims.
+// Inspect returns the status of a name. A free name has no holders and no waiters.
 func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 	return c.inspectIn(ctx, lockNames, name)
 }

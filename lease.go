@@ -40,19 +40,18 @@ func (c *Client) newLease(ctx context.Context) *Lease {
 // Name returns the lock's name.
 func (l *Lease) Name() string { return l.state.Name() }
 
-// Token returns the fencing token. That of an exclusive lease is greater than
-// every earlier holder's, so a resource that refuses tokens lower than the
-// highest it has seen is safe from a holder that was paused. Tokens use 63 bits:
-// give them to JSON as strings.
+// Token returns the fencing token. An exclusive lease's token is greater than every earlier holder's,
+// so a resource that refuses tokens lower than the highest it has seen is safe from a holder that was
+// paused. Tokens use 63 bits: give them to JSON as strings.
 func (l *Lease) Token() int64 { return l.state.Token() }
 
 // TTL returns the TTL that the store really applies.
 func (l *Lease) TTL() time.Duration { return l.state.TTL() }
 
 // Expires returns the earliest time at which anyone else can be granted the lock if the lease is not
-// unlocked, by the monotonic clock. Renewals move it. A holder whose lease is lost has until then to stop,
-// which is about a tenth of the TTL after an outage, and most of a TTL after [WithMaxHold]. It is zero if the
-// claim has been removed, or the lease is unlocked or local.
+// unlocked, by the monotonic clock. Renewals move it. A holder whose lease is lost has until then to
+// stop, which leaves about a tenth of the TTL after an outage, and most of a TTL after [WithMaxHold].
+// It is zero if the claim has been removed, or the lease is unlocked or local.
 func (l *Lease) Expires() (at time.Time) {
 	l.client.step(func(time.Time) { at = l.state.Expires() })
 	return at
@@ -62,9 +61,9 @@ func (l *Lease) Expires() (at time.Time) {
 // then hold the lock too, and the token is 0.
 func (l *Lease) Local() bool { return l.state.Local() }
 
-// Context returns a context that ends when the lease does, with the cause that
-// [Lease.Err] gives at that moment. It has the values of the acquire's ctx, but not its
-// deadline or cancellation. An acquire of the same name under it re-enters.
+// Context returns a context that ends when the lease does, with the cause that [Lease.Err] gives at
+// that moment. It has the values of the acquire's ctx, but not its deadline or cancellation. An
+// acquire of the same name under it re-enters.
 func (l *Lease) Context() context.Context {
 	l.ctxSet.Do(func() {
 		// The user's context is not called under the mutex.

@@ -25,9 +25,10 @@ const (
 	EventRenewalFailed EventKind = "renewal_failed" // for a request, so it has no Name
 )
 
-// An outage gives EventStoreDown, and then EventStoreUp or EventClosedWhileDown. They have no
-// Name. The store is down when it has answered nothing, not even a probe, for about the client's
-// timeout, or a third of that if it refuses connections. A client notices that only if it is in use, but then looks for its end by itself.
+// An outage gives EventStoreDown, and then EventStoreUp or EventClosedWhileDown. They have no Name.
+// The store is down when it has answered nothing, not even a probe, for about the client's timeout, or
+// a third of that if it refuses connections. A client notices an outage only while it is in use, but
+// it then watches for the end of the outage by itself.
 const (
 	EventStoreDown       EventKind = "store_down"
 	EventStoreUp         EventKind = "store_up"
@@ -49,8 +50,8 @@ type Event struct {
 	Name    string
 	Mode    Mode
 	Token   int64
-	// Elapsed is the wait of an acquire that has ended, the life of a lease that has,
-	// the length of a call of Once, or that of an outage so far.
+	// Elapsed is how long a finished acquire waited, how long an ended lease was held, how long a call of
+	// Once took, or how long an outage has lasted.
 	Elapsed time.Duration
 	// Err is why an acquire, a lease, a renewal, a call of Once or the store failed.
 	Err error

@@ -12,18 +12,19 @@ type OnceLocks struct{ client *Client }
 // out. [Client.Results] has those that have finished.
 func (c *Client) OnceLocks() OnceLocks { return OnceLocks{c} }
 
-// List is as [Client.List].
+// List is [Client.List] for the keys.
 func (o OnceLocks) List(ctx context.Context, prefix string) iter.Seq2[Status, error] {
 	return o.client.listIn(ctx, onceKeys, prefix)
 }
 
-// Inspect is as [Client.Inspect].
+// Inspect is [Client.Inspect] for a key.
 func (o OnceLocks) Inspect(ctx context.Context, key string) (Status, error) {
 	return o.client.inspectIn(ctx, onceKeys, key)
 }
 
-// ForceUnlock is as [Client.ForceUnlock]. The next call with the key runs its function, though
-// the one that was running may not have stopped. That one can no longer store its result.
+// ForceUnlock is [Client.ForceUnlock] for a key. The next call with the key runs its function, even
+// though the function that was running may not have stopped. The earlier call can no longer store its
+// result.
 func (o OnceLocks) ForceUnlock(ctx context.Context, key, claimID string) error {
 	return o.client.fail("force unlock", key, o.client.forceUnlock(ctx, onceKeys, key, claimID))
 }

@@ -10,8 +10,8 @@ import (
 
 const maxPermits = 1_000_000_000
 
-// An Option changes one acquire. A re-entry keeps the outer lease's TTL, value
-// and longest hold.
+// An Option changes one acquire. A re-entry keeps the outer lease's TTL, its value and its limit from
+// [WithMaxHold].
 type Option func(*acquireOptions)
 
 // acquireOptions are what an acquire asks for. Their TTL is 0 for the client's default.
@@ -42,8 +42,9 @@ func newAcquireOptions(opts []Option) acquireOptions {
 	return *o
 }
 
-// WithTTL sets how long the lock outlives a dead holder, from 100 ms to 24 h.
-// A live holder renews it. Stores round it; see [Lease.TTL].
+// WithTTL sets how long the lock outlives a dead holder, from 100 ms to 24 h. A live holder renews it.
+// Some stores round it; see [Lease.TTL]. Give all callers of a busy lock the same TTL, for the reason
+// that [WithValue] gives.
 func WithTTL(d time.Duration) Option {
 	return func(o *acquireOptions) {
 		o.TTL = wholeMillis(d)
@@ -51,13 +52,13 @@ func WithTTL(d time.Duration) Option {
 	}
 }
 
-// WithWait makes Lock and [Do] wait as TryLockTimeout does. 0 is TryLock.
+// WithWait makes Lock and [Do] wait as TryLockTimeout does. With a d of 0 they behave as TryLock does.
 func WithWait(d time.Duration) Option {
 	return func(o *acquireOptions) { o.limitWait(d) }
 }
 
-// WithMaxHold makes the lease lost d after it is granted, however alive its
-// holder. The lock is released at Unlock, or one TTL later.
+// WithMaxHold ends the lease with [ErrLost] when d has passed since its grant, even if its holder is
+// still running. The lock is released at Unlock, or one TTL later.
 func WithMaxHold(d time.Duration) Option {
 	return func(o *acquireOptions) {
 		o.MaxHold = d
@@ -67,7 +68,9 @@ func WithMaxHold(d time.Duration) Option {
 	}
 }
 
-// WithValue attaches at most 4 KiB to the claim, for [Client.Inspect] to show.
+// WithValue attaches at most 4 KiB to the claim, for [Client.Inspect] to show. A client can pass a
+// lock among its callers without a round trip only if their values and TTLs are equal, so a different
+// value for each call slows a busy lock down.
 func WithValue(v []byte) Option {
 	v = bytes.Clone(v)
 	return func(o *acquireOptions) {
@@ -90,8 +93,8 @@ func Shared() Option {
 	return func(o *acquireOptions) { o.shared = true }
 }
 
-// Permits takes one permit of a semaphore that admits n holders, where n is from
-// 1 to 1,000,000,000. Permits(1) is a plain exclusive lock.
+// Permits takes one permit of a semaphore that admits n holders, where n is from 1 to 1,000,000,000.
+// Permits(1) is an ordinary exclusive lock.
 func Permits(n int) Option {
 	return func(o *acquireOptions) {
 		o.permits = n

@@ -39,7 +39,7 @@ func (c *Client) Recall(ctx context.Context, key string) (result []byte, found b
 // function again. It waits for the key's lock as Once does, so it also removes the result of a function
 // that is running. After an error the result may or may not be gone, and Forget is safe to repeat.
 //
-// On RedLock it gives [ErrUnavailable] unless every server answers. With a driver that is no
+// On RedLock it gives [ErrUnavailable] unless every server answers. If the driver does not implement
 // backend.Archive, its error matches [errors.ErrUnsupported].
 func (c *Client) Forget(ctx context.Context, key string) error {
 	return c.fail("forget", key, c.forget(ctx, key))
@@ -69,9 +69,9 @@ func (c *Client) forget(ctx context.Context, key string) error {
 	})
 }
 
-// Results yields each record of [Client.Once] whose key starts with prefix, in no set order. It is
-// not a snapshot, and needs about 40 bytes of memory for each key. An error is the last thing it yields.
-// With a driver that is no backend.Archive, that matches [errors.ErrUnsupported].
+// Results yields each record of [Client.Once] whose key starts with prefix, in no set order. It is not
+// a snapshot, and needs about 40 bytes of memory for each key. An error is the last thing it yields.
+// If the driver does not implement backend.Archive, that error matches [errors.ErrUnsupported].
 func (c *Client) Results(ctx context.Context, prefix string) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
 		if err := c.results(ctx, prefix, yield); err != nil {

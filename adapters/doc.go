@@ -8,8 +8,8 @@
 // own clock shows that tick. The adapters therefore name a tick by that clock, rounded down to a period, and
 // clocks may differ by up to an hour. All replicas must schedule in the same time zone.
 //
-// The period is from 100 ms to 365 days, and any other is a panic. Periods are counted in UTC, and a job runs
-// at most once in each, even if it is started by hand:
+// The period is from 100 ms to 365 days, and any other causes a panic. Periods are counted in UTC, and
+// a job runs at most once in each, even if it is started by hand:
 //
 //   - For a cron expression give the longest of time.Hour, time.Minute and time.Second that fits between two runs.
 //     A replica that fires so late that the next period has begun runs the job again.

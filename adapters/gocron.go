@@ -63,12 +63,14 @@ type GocronElector struct {
 	lease *anylock.Lease // nil until it has led
 }
 
-// NewGocronElector returns an elector for gocron.WithDistributedElector. The first replica to reach a tick
-// takes the lock with that name, with opts, and keeps it. Ticks are missed from a leader's death until its TTL
-// has passed. A new leader also leaves out the periods in which the last has run a job, whose clock may have been ahead.
-// So give a period that is no longer than the interval of the most frequent job. The leader itself is not limited by it.
+// NewGocronElector returns an elector for gocron.WithDistributedElector. The first replica to reach a
+// tick takes the lock with that name, with opts, and keeps it. Ticks are missed from a leader's death
+// until its TTL has passed. A new leader also skips the periods in which the previous leader has run a
+// job, since that one's clock may have been ahead. So give a period that is no longer than the
+// interval of the most frequent job. The period does not limit how often the leader itself runs jobs.
 //
-// gocron discards an elector's errors, so give the client [anylock.WithLogger] to hear of the store's.
+// gocron discards an elector's errors, so give the client [anylock.WithLogger] to see the store's
+// errors.
 func NewGocronElector(c *anylock.Client, name string, period time.Duration, opts ...anylock.Option) *GocronElector {
 	mustFit(name)
 	return &GocronElector{ticks: newTicks(c, period, opts), name: name, id: rand.Text()}

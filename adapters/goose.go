@@ -11,7 +11,7 @@ import (
 	"github.com/anylock/anylock"
 )
 
-// A GooseLocker is a lock.Locker of goose's. It lets one replica at a time run migrations.
+// A GooseLocker implements goose's lock.Locker. It lets one replica at a time run migrations.
 type GooseLocker struct {
 	client *anylock.Client
 	name   string

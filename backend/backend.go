@@ -4,11 +4,10 @@
 // else. Checking input, reentrancy, batching, scheduling renewals, retries and
 // clean-up are done above it.
 //
-// A claim is granted when the claims up to and including it are no more
-// numerous than the smallest Limit among them; see [Grant]. That is safe only
-// if no claim enters a queue ahead of a granted one, no two claims on a name
-// tie (but see Info.GroupsSharers), and a grant checks that the claim itself is
-// still there.
+// A claim is granted when the claims up to and including it number no more than the smallest Limit
+// among them; see [Grant]. That is safe only if no claim enters a queue ahead of a granted one, no two
+// claims on a name tie (but see Info.GroupsSharers), and a grant checks that the claim itself is still
+// there.
 //
 // The interfaces here grow only through new, optional ones.
 package backend
@@ -167,10 +166,9 @@ type Info struct {
 	// name, and queues them in the batch's order. Without it such claims go in
 	// concurrent calls.
 	OrdersClaims bool
-	// GroupsSharers is the next best to OrdersClaims. It is set if Acquire takes a
-	// batch with several claims on one name when no claim of the batch is exclusive.
-	// Those may queue in any order. They may even tie, if their own client breaks the
-	// tie by ID, sees all of them before it grants any, and no other claim can come
-	// between them.
+	// GroupsSharers is for a driver that cannot set OrdersClaims. It is set if Acquire takes a batch with
+	// several claims on one name when no claim of the batch is exclusive. Those may queue in any order.
+	// They may even tie, if their own client breaks the tie by ID, sees all of them before it grants any,
+	// and no other claim can come between them.
 	GroupsSharers bool
 }

@@ -21,7 +21,8 @@ type Details struct {
 	Limit int
 	// TTL is how long the claim lasts unless it is renewed, in whole milliseconds.
 	TTL time.Duration
-	// Since is when the claim was made, or granted after a long wait, by its client's clock. It is for show.
+	// Since is when the claim was made, or granted after a long wait, by its client's clock. It is
+	// displayed and may pace a driver's polling, but does not decide the queue's order.
 	Since time.Time
 	// Owner is at most MaxOwner bytes of anything.
 	Owner string

@@ -45,8 +45,8 @@ type console struct {
 	health    cached[health]
 }
 
-// New returns the console of a client's store and namespace. It ignores the request's
-// path, so it can be mounted at any. It reads the store only while a page is open.
+// New returns the console of a client's store and namespace. It ignores the request's path, so it can
+// be mounted at any path. It reads the store only while a page is open.
 func New(client *anylock.Client, opts ...Option) http.Handler {
 	c := &console{client: client}
 	c.findings.refresh, c.records.refresh, c.health.refresh = c.survey, c.surveyRecords, c.ping

@@ -50,8 +50,8 @@ func (e *Election) errLocal() error {
 		Err: fmt.Errorf("%w: a local lease elects nobody", anylock.ErrUnavailable)}
 }
 
-// Campaign waits until it leads or ctx ends. value has at most 4 KiB. ctx bounds
-// the wait, not the term.
+// Campaign waits until this candidate leads or ctx ends. value has at most 4 KiB. ctx bounds the wait,
+// not the term.
 func (e *Election) Campaign(ctx context.Context, value []byte) (*Term, error) {
 	lease, err := e.client.Lock(anylock.WithoutLeases(ctx), e.name, e.campaignOptions(value)...)
 	if err != nil {
@@ -95,9 +95,9 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	return Leader{Value: status.Holders[0].Value, Token: status.Holders[0].Token}, nil
 }
 
-// Observe yields the current leader and then each change, until ctx ends. It looks
-// five times a second, so it may miss a very short term. It is silent during an
-// outage, when the last leader may be out of date. Any other error is the last thing it yields.
+// Observe yields the current leader and then each change, until ctx ends. It looks five times a
+// second, so it may miss a very short term. It yields nothing during an outage, so the last leader
+// that it gave may then be out of date. Any other error is the last thing it yields.
 func (e *Election) Observe(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
 		var last *Leader

@@ -77,7 +77,7 @@ type Fence struct {
 	sql statements
 }
 
-// New returns the Fence of a database. It sends nothing.
+// New returns the Fence of a database. It makes no request to the database.
 func New(db *sql.DB, d Dialect) (*Fence, error) {
 	s, ok := dialects[d]
 	if !ok || db == nil {
@@ -98,8 +98,9 @@ func (f *Fence) Schema() string { return f.sql.schema }
 // A check made only at the write lets a late holder's write land between the next
 // holder's read and its write.
 //
-// If it had to wait for another holder's transaction, and tx's isolation level is above
-// read committed, the database may end tx. It then gives [ErrConflict]: begin again.
+// If it had to wait for another holder's transaction, and tx's isolation level is above read
+// committed, the database may end tx. Guard then gives [ErrConflict], and you should begin a new
+// transaction.
 //
 // A resource is 1 to 512 bytes, and is usually the lock's name. All its tokens must
 // come from exclusive leases on one lock, in one store or in those that it has been moved through.

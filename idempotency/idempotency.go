@@ -61,13 +61,14 @@ type middleware struct {
 // ASCII characters, and may be in double quotes.
 //
 // scope names the caller, so that one caller cannot replay another's response. Put the middleware
-// inside the one that authenticates, since a replay does not reach the handler, and inside one that compresses.
-// Only a digest of the scope is stored. Of a body that an outer layer has read, only the form's values are compared.
+// inside the one that authenticates, since a replay does not reach the handler, and inside one that
+// compresses. Only a digest of the scope is stored. If an outer layer has already read the body, only
+// the form's values are compared.
 //
-// The status, the body and the headers that the handler has set are stored, but no cookie or trailer. A status
-// that asks for a retry is not stored: 408, 425, 429, and 500 or more. If a response is over 64 KiB, a
-// replay has its status and Location, and a problem in place of its body. A panic is not stored, unless
-// the status had been sent by then.
+// The status, the body and the headers that the handler has set are stored, but no cookie or trailer.
+// A status that asks for a retry is not stored: 408, 425, 429, and 500 or more. If a response is over
+// 64 KiB, a replay has its status and Location, and an application/problem+json body in place of its
+// own. A panic is not stored, unless the status had been sent by then.
 //
 // The handler's context keeps the request's deadline, and ends if the lock is lost. It does not end when
 // the caller hangs up, so that the work is finished and stored for the retry. A handler that returns after its

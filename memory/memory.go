@@ -66,9 +66,8 @@ func (s *Store) SetDown(down bool) {
 	s.down = down
 }
 
-// Lose removes the holders of a name, and of a key of Once's that is spelt the same, in all
-// namespaces, as a store that forgot them would. Each learns of it at its next renewal, within
-// a quarter of its TTL.
+// Lose removes the holders of a name, and of the key of Once with the same text, in all namespaces, as
+// a store that forgot them would. Each learns of it at its next renewal, within a quarter of its TTL.
 func (s *Store) Lose(name string) {
 	keys := []string{name, "\x00o" + name}
 	if name != "" && name[0] == 0 { // anylock doubles a leading NUL

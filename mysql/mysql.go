@@ -20,10 +20,10 @@ var schema string
 // Schema returns the statements that make anylock's tables.
 func Schema() string { return schema }
 
-// New returns a backend over a pool of go-sql-driver/mysql connections. They must
-// all go to the primary, have a default database, and commit each statement by
-// themselves. anylock never closes the pool. If the pool is limited to two or more
-// connections, anylock keeps one of them while it holds or waits for a lock.
+// New returns a backend over a pool of go-sql-driver/mysql connections. They must all go to the
+// primary, have a default database, and commit each statement by themselves. anylock never closes the
+// pool. If the pool is limited to three or more connections, anylock keeps one of them while it holds
+// or waits for a lock.
 func New(db *sql.DB) backend.Backend {
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 		if db == nil {

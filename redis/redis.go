@@ -7,8 +7,8 @@
 //	redis+cluster://h1,h2
 //	redis+unix:///run/redis.sock?db=0
 //
-// The parameter replicas is as [WithReplicas]. Sentinels that need credentials
-// take sentinel_user and sentinel_password. The URLs of go-redis work too.
+// The parameter replicas has the effect of [WithReplicas]. Sentinels that need credentials take
+// sentinel_user and sentinel_password. The URLs of go-redis work too.
 package redis
 
 import (

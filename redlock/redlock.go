@@ -3,7 +3,7 @@
 //
 //	redlock://user:password@h1:6379,h2:6379,h3:6379
 //
-// The parameter min_uptime is as [WithMinUptime].
+// The parameter min_uptime has the effect of [WithMinUptime].
 package redlock
 
 import (

@@ -16,8 +16,8 @@ type gate struct {
 
 func (g *gate) admits(limit int) bool { return g.inside == 0 || limit != 1 && !g.exclusive }
 
-// reenter deals with a call under a lease on the same name. It returns false if the call is a
-// stranger to all such leases.
+// reenter deals with a call under a lease on the same name. It returns false if the call re-enters
+// none of them, and so has to queue.
 func (e *Engine) reenter(now time.Time, k *Call) bool {
 	permit := k.Limit > 1 && k.Limit < backend.Unlimited
 	for ; len(k.Under) > 0; k.Under = k.Under[1:] {

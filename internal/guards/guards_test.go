@@ -2,6 +2,7 @@
 package guards
 
 import (
+	"cmp"
 	"io/fs"
 	"maps"
 	"os"
@@ -101,11 +102,31 @@ func TestCodeInTheDocsIsCompiled(t *testing.T) {
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for path, page := range read(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(?:#([^)]+))?\)`).FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
-			target, err := os.ReadFile(filepath.Join(filepath.Dir(path), link[1]))
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
+			target, err := os.ReadFile(filepath.Join(filepath.Dir(path), cmp.Or(link[1], filepath.Base(path))))
 			heading := "# " + strings.ReplaceAll(link[2], "-", " ") + "\n"
-			if err != nil || link[2] != "" && !strings.Contains(strings.ToLower(string(target)), heading) {
+			if err != nil || link[2] != "" && !strings.Contains(strings.ToLower(strings.ReplaceAll(string(target), "`", "")), heading) {
 				t.Errorf("%s has a broken link %s", path, link[0][1:])
+			}
+		}
+	}
+}
+
+func TestTroubleshootingQuotesRealMessages(t *testing.T) {
+	var all strings.Builder
+	for path, source := range read(t, ".go") {
+		if !strings.HasSuffix(path, "_test.go") {
+			all.WriteString(source)
+		}
+	}
+	rows := regexp.MustCompile("(?m)^\\| `([^|]+)` \\|").FindAllStringSubmatch(read(t, ".md")[filepath.Join(root, "docs", "troubleshooting.md")], -1)
+	if len(rows) == 0 {
+		t.Fatal("the page has no messages")
+	}
+	for _, row := range rows {
+		for message := range strings.SplitSeq(row[1], "`, `") {
+			if !strings.Contains(all.String(), message) {
+				t.Errorf("no error says %q", message)
 			}
 		}
 	}

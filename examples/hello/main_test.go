@@ -1,0 +1,6 @@
+package main
+
+func Example() {
+	main()
+	// Output: nobody else holds stock/42
+}

@@ -11,11 +11,11 @@ import (
 	"github.com/anylock/anylock/internal/engine"
 )
 
-// Shutdown closes the client without interrupting its holders. It ends every wait with
-// [ErrClosed] and refuses new calls, but leases stay valid, and can be re-entered and unlocked.
-// Once all have been unlocked, or lost and given their time to stop, and the functions under [Do]
-// and [Client.Once] have returned, it calls [Client.Close]. If ctx ends first it calls Close then,
-// and its error matches ctx's too.
+// Shutdown closes the client without interrupting its holders. It ends every wait with [ErrClosed] and
+// refuses new calls, but leases stay valid, and can be re-entered and unlocked. It calls [Client.Close]
+// once every lease has been unlocked, and the functions under [Do] and [Client.Once] have returned. For
+// a lost lease it waits only as long as its holder has left to stop; see [Lease.Expires]. If ctx ends
+// first it calls Close then, and its error matches ctx's too.
 //
 // It gives [ErrClosed] if a Close elsewhere interrupts the holders meanwhile. If ctx carries one of
 // the client's own leases, it does nothing and gives [ErrDeadlock].
@@ -49,8 +49,8 @@ func (l *Lease) delaysShutdown() (delays bool) {
 // It returns within twice the timeout, with [ErrUnavailable] if the store did not confirm
 // a release.
 //
-// A function that is still running by then keeps its lock from others: its claim is left to
-// expire, as after a crash, and Close returns an error that names the lock and matches [ErrLost].
+// A function that is still running by then keeps its lock: its claim is left to expire, as after a
+// crash, and Close returns an error that names the lock and matches [ErrLost].
 //
 // Close does not close a store client that was passed to a driver's New. A second Close does nothing.
 func (c *Client) Close() error {

@@ -37,8 +37,8 @@ type config struct {
 
 // WithNamespace keeps applications on one store apart. It is the prefix of all keys: at most 128
 // letters, digits and the characters _ - . : and /. The default is "anylock". An empty namespace leaves
-// no separator either, so that a key can be the same as another library's. During a move the
-// namespace applies to both stores.
+// no separator either, so that a key can be the same as another library's. While a fleet moves to
+// another store, the namespace applies to both.
 func WithNamespace(namespace string) ClientOption {
 	return func(c *config) { c.Namespace, c.OldNamespace = namespace, namespace }
 }
@@ -60,8 +60,8 @@ func WithOwner(owner string) ClientOption {
 	return func(c *config) { c.Owner = owner }
 }
 
-// WithTLS makes [Open] connect with this configuration, in place of the URL's
-// tls parameters. During a move it applies to the new store alone, as [WithCredentials] does.
+// WithTLS makes [Open] connect with this configuration, in place of the URL's tls parameters. While a
+// fleet moves to another store, it applies to the new one alone, as [WithCredentials] does.
 func WithTLS(t *tls.Config) ClientOption {
 	return func(c *config) { c.tls = t }
 }

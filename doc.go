@@ -4,9 +4,8 @@
 //
 //	import _ "github.com/anylock/anylock/all"
 //
-// [Do] runs a function under a lock. The lease renews itself, carries a fencing
-// token, and ends the function's context before anyone else can be granted the
-// lock.
+// [Do] runs a function under a lock. The lease renews itself and carries a fencing token. If it cannot
+// be renewed, it ends the function's context before anyone else can be granted the lock.
 //
 // Go has no thread identity, so a lock is owned by a context: an acquire whose
 // context descends from a held lease's context re-enters that lease.

@@ -21,15 +21,16 @@ type Status struct {
 }
 
 // A Claim is a place in a lock's queue. A client's exclusive calls on one name share a claim, unless
-// they are [Fair]. Another library's claim has only an ID, and ModeExclusive.
+// they are [Fair]. Another library's claim has an ID and ModeExclusive, and on Kubernetes also an
+// Owner.
 type Claim struct {
 	ID    string `json:"id"`
 	Owner string `json:"owner"`
 	// Token is the fencing token of a holder's grant, and is 0 for a waiter. While a client passes the
 	// lock among its callers, their tokens are up to 255 higher.
 	Token int64 `json:"token,string"`
-	// Since is when the claim was made, by its owner's clock. If the claim waited for a second or more,
-	// Since changes to the time of its grant, half a second after that grant.
+	// Since is when the claim was made, by its owner's clock. If the claim waited for a second or more, it
+	// is the time of the grant instead. That update appears half a second after the grant.
 	Since time.Time `json:"since,omitzero"`
 	Value []byte    `json:"value,omitempty"`
 	Mode  Mode      `json:"mode"`

@@ -20,9 +20,9 @@ type Unlocker interface {
 // A GocronLocker is a gocron.Locker, if L is gocron.Lock.
 type GocronLocker[L Unlocker] struct{ ticks ticks }
 
-// NewGocronLocker returns a locker for gocron.WithDistributedLocker, or for WithDistributedJobLocker where
-// jobs need different periods. Give gocron.Lock as L. opts apply to each job's lock, whose name is
-// the job's, so give jobs that share a function their own with gocron.WithName.
+// NewGocronLocker returns a locker for gocron.WithDistributedLocker, or for WithDistributedJobLocker
+// where jobs need different periods. Give gocron.Lock as L. opts apply to each job's lock. The lock has
+// the job's name, so give jobs that share a function distinct names with gocron.WithName.
 //
 // gocron asks for the lock when a run leaves its queue, so with LimitModeWait a run that has queued past
 // the end of its period is repeated. Use [NewGocronElector] with that mode.

@@ -6,7 +6,8 @@ import (
 )
 
 // An Archive is a Conn whose results can be listed and removed. Without it a client's Results and
-// Forget give errors.ErrUnsupported, and results cannot be copied to or from the store in a move.
+// Forget give errors.ErrUnsupported, and results cannot be copied to or from the store when a fleet
+// changes stores.
 type Archive interface {
 	// ResultNames is Names for the names that may have a result.
 	ResultNames(ctx context.Context, prefix, cursor string) (names []string, next string, err error)

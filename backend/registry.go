@@ -40,8 +40,8 @@ func (u URL) Login(ctx context.Context) (user, password string, err error) {
 	return u.Credentials(ctx)
 }
 
-// TLSFor returns the configuration for one new connection to a host or host:port, or nil
-// if TLS is. It has the authorities that their file has now, and a ServerName.
+// TLSFor returns the configuration for one new connection to a host or host:port, or nil if u.TLS is
+// nil. It has a ServerName, and the certificates that are now in the file of authorities.
 func (u URL) TLSFor(address string) *tls.Config {
 	if u.TLS == nil {
 		return nil

@@ -80,12 +80,17 @@ func withSummaries(page string, rows []row) (string, error) {
 	return page, nil
 }
 
-func generated(title, command string) string {
-	return "# " + title + "\n\n`" + command + "` writes this file. [Performance](performance.md) has the method and the machine.\n"
+func generated(title, command, legend string) string {
+	return "# " + title + "\n\n`" + command + "` writes this file. [Performance](performance.md) has the method and the machine.\n\n" + legend
 }
 
+const rowsLegend = `An *entry* is a library, or one variant of a workload. Its *ratio* compares it with the best peer, or with the
+variant that the workload takes as its baseline. *Served* is how many of the goroutines got the lock in the
+worst round.
+`
+
 func writeReport(dir string, rows []row) error {
-	all := generated("Performance: every row", "make bench")
+	all := generated("Performance: every row", "make bench", rowsLegend)
 	for _, g := range groups {
 		all += "\n## " + g.title + "\n\n" + tableHead + "\n"
 		for _, r := range rowsOf(g.name, rows) {

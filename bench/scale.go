@@ -23,6 +23,18 @@ type scaleCase struct {
 	run         func(context.Context, *servers.Store, *cleanups) (string, error)
 }
 
+const scaleLegend = `| Case | What it does |
+|---|---|
+| held | One client takes many locks, holds them for a TTL, and releases them. |
+| waiters | Many goroutines of one client wait for one name. |
+| clients | Many clients queue for one name. |
+| safety | Two workloads run with and without a parameter that makes the store safer. |
+| names | One client waits for many names at once. |
+| raft-crowd | Many goroutines on three embedded nodes want one name. |
+| raft-held | Three embedded nodes in one process hold a million locks. [Performance](performance.md#where-anylock-loses) says why that is too much for two cores. |
+| raft-spread | The workload spread runs on embedded Raft, and on etcd with its own library. |
+`
+
 func scaleCases() (cases []scaleCase) {
 	for _, st := range stores {
 		if st.embed != nil {
@@ -73,7 +85,7 @@ func runScale(ctx context.Context, set settings, docs string) (failures error) {
 	if docs == "" {
 		return failures
 	}
-	return errors.Join(failures, writeFile(docs, "performance-scale.md", generated("Performance at scale", "make scale")+"\n"+table))
+	return errors.Join(failures, writeFile(docs, "performance-scale.md", generated("Performance at scale", "make scale", scaleLegend)+"\n"+table))
 }
 
 func (c scaleCase) start(ctx context.Context) (string, error) {

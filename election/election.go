@@ -126,7 +126,7 @@ type Term struct {
 	lease  *anylock.Lease
 }
 
-// Context ends when the term does, before anyone else can lead.
+// Context ends when the term does. In an outage, that is before anyone else can lead.
 func (t *Term) Context() context.Context { return t.lease.Context() }
 
 // Token returns the term's fencing token.

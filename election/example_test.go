@@ -26,3 +26,20 @@ func Example() {
 	// "host-a:8080"
 	// ""
 }
+
+func ExampleElection_Run() {
+	ctx := context.Background()
+	locks, _ := anylock.Open(ctx, "mem://")
+	defer locks.Close()
+	work := func(context.Context) error {
+		fmt.Println("leading")
+		return nil
+	}
+
+	err := election.New(locks, "scheduler").Run(ctx, []byte("host-a:8080"), work)
+
+	fmt.Println(err)
+	// Output:
+	// leading
+	// <nil>
+}

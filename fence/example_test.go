@@ -18,7 +18,7 @@ var (
 func sellOne(*sql.Tx) error { return nil }
 
 func ExampleFence_Do() {
-	fences, err := fence.New(db, fence.Postgres) // apply fences.Schema() once
+	fences, err := fence.New(db, fence.Postgres)
 	if err != nil {
 		log.Fatal(err)
 	}

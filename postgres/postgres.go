@@ -22,9 +22,10 @@ var schema string
 // search_path. Apply them once in a database: two sets of tables do not exclude each other.
 func Schema() string { return schema }
 
-// New returns a backend over a pool of connections to the primary. With the pool's
-// settings, a client opens a connection of its own to renew on, so that a busy pool loses
-// no lease, and another to listen on once a call has waited. anylock never closes the pool.
+// New returns a backend over a pool of connections to the primary. While the pool is busy, a client
+// opens up to four connections of its own for renewals and releases, so that it loses no lease. It
+// opens one more to listen on once a call has waited. All of these use the pool's settings. anylock
+// never closes the pool.
 func New(pool *pgxpool.Pool) backend.Backend {
 	return backend.Func(func(s backend.Settings) (backend.Conn, error) {
 		if pool == nil {

@@ -4,8 +4,8 @@
 //
 //	raft://h1:7000?peers=h1:7000,h2:7000,h3:7000&dir=/var/lib/app/locks
 //
-// The parameters listen and insecure are as in [Config]. A URL with no parameters of
-// these kinds connects as a client only:
+// The parameters listen and insecure are as in [Config]. A URL without dir, peers, listen or insecure
+// connects as a client only:
 //
 //	raft://h1:7000,h2:7000,h3:7000
 //

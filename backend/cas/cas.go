@@ -44,8 +44,9 @@ type Store interface {
 	Delete(ctx context.Context, key, version string) error
 
 	// List returns a page of up to some hundreds of the records that were written under the prefix that
-	// the Store was opened with, in any order and perhaps with repeats. They need have only their Key. The cursor is empty
-	// for the first page, and next is empty after the last. Another client may be given next, however much later.
+	// the Store was opened with, in any order and perhaps with repeats. They need have only their Key. The
+	// cursor is empty for the first page, and next is empty after the last. Another client may pass next
+	// as its cursor, however much later.
 	List(ctx context.Context, cursor string) (records []Record, next string, err error)
 
 	// Close closes the store's client if Open made it.
@@ -56,8 +57,8 @@ type Store interface {
 type Record struct {
 	// Key is the Store's prefix and 40 hexadecimal digits, unless it is from [Config.PlainKey].
 	Key string
-	// Version must never come back for a key, even after a Delete. A digest of Value will do, since no
-	// two writes have the same.
+	// Version must never come back for a key, even after a Delete. A digest of Value will do, since no two
+	// writes have the same Value.
 	Version string
 	// Value is ASCII text.
 	Value []byte

@@ -18,7 +18,7 @@ import (
 	"github.com/anylock/anylock/internal/text"
 )
 
-const onceUsage = "mean the keys of Once that are running, such as those of run's --once and --once-per"
+const onceUsage = "work on the locks of running calls of Once, such as those of run --once and --once-per"
 
 // collect takes a * at the end of a prefix for a pattern, unless something starts that way.
 func collect[T any](ctx context.Context, list func(context.Context, string) iter.Seq2[T, error], prefix string) (all []T, _ error) {

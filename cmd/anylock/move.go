@@ -37,7 +37,7 @@ func newMove(s *store) *cobra.Command {
   3. "copy" copies the Once records.
   4. Give every client the "after" URL.
 
-The move can be rolled back until the first "after" client starts.`,
+The move can be rolled back until the first "after" client takes a lock.`,
 		Example: "  anylock move plan redis://old etcd://new\n  anylock move copy \"$DURING\"\n  anylock move status \"$DURING\"",
 	}
 	cmd.PersistentFlags().StringVar(&m.namespace, "namespace", "", "the namespace in both stores, if the fleet sets it with WithNamespace")

@@ -63,8 +63,9 @@ func printResults(found []anylock.Result, asJSON bool) error {
 func newForget(s *store) *cobra.Command {
 	return &cobra.Command{
 		Use: "forget KEY", Short: "Remove a record of Once, so that its work runs again", Args: exactly(1),
-		Long: `Forget takes a key as "anylock results" shows it. That of "run --once KEY NAME" is NAME@KEY, and KEY
-alone will do if only one name has it. The exit code is 1 if there is no such record.`,
+		Long: `Forget takes a key as "anylock results" shows it. "run --once KEY NAME" stores its record under
+NAME@KEY, and KEY alone is enough if only one NAME has used it. The exit code is 1 if there is no
+such record.`,
 		Example: "  anylock forget invoices@2030-01-02",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.use(cmd.Context(), func(c *anylock.Client) error {

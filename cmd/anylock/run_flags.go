@@ -57,9 +57,11 @@ type runFlags struct {
 }
 
 const runHelp = `Run waits for the lock, runs the command, and releases the lock when that has ended.
-It takes the flags of flock(1). The command gets ANYLOCK_NAME, ANYLOCK_URL, and the
-fencing token in ANYLOCK_TOKEN. Signals are passed on to it. If the lock is being lost,
-or the command ends, all that it has started gets TERM, and then KILL.
+It takes the flags of flock(1), except -u and the form with a file descriptor.
+
+The command gets ANYLOCK_NAME, ANYLOCK_URL, and the fencing token in ANYLOCK_TOKEN.
+Signals are passed on to it. If the lock is lost, the command and its descendants get
+TERM, and then KILL. So do any processes that it leaves behind, unless you give -o.
 
 Exit codes: the command's own, or 128 plus the signal that ended it; 75 the lock is
 busy; 69 the store is unavailable or denies access; 70 the lock was lost; 64 wrong
@@ -133,11 +135,11 @@ func (r *runFlags) declare(f *pflag.FlagSet) {
 	f.BoolVar(&r.fair, "fair", false, "be served in order of arrival")
 	f.BoolVar(&r.reenter, "reenter", false, "go on without waiting if an enclosing run holds the lock")
 	f.Var(&r.maxHold, "max-hold", "stop the command after this long")
-	f.Var(&r.killAfter, "kill-after", "the time from TERM to KILL (default and at most as long as nobody else can have the lock)")
-	f.StringVar(&r.onceKey, "once", "", "succeed once for this `key`, such as the date; exit 0 if that is done")
+	f.Var(&r.killAfter, "kill-after", "the time from TERM to KILL; after a lost lock, KILL comes sooner if someone else could get the lock")
+	f.StringVar(&r.onceKey, "once", "", "skip the command and exit with 0 if it has already succeeded for this `key`, such as the date")
 	r.keep.Duration = 24 * time.Hour
 	f.Var(&r.keep, "keep", "for how long --once remembers its key (default 24h)")
-	f.Var(&r.oncePer, "once-per", "succeed once for each such period, by the nearest UTC boundary; exit 0 if that is done")
+	f.Var(&r.oncePer, "once-per", "like --once, with the start time as the key, rounded to the nearest multiple of this period in UTC")
 	f.Lookup("e").Hidden, f.Lookup("unlock").Hidden = true, true
 }
 

@@ -60,7 +60,7 @@ func ExampleLazy() {
 	}
 	defer locks.Close()
 	if err := locks.Ping(ctx); errors.Is(err, anylock.ErrUnavailable) {
-		fmt.Println("starting without the store")
+		fmt.Println("starting without the store:", err)
 	} else if err != nil {
 		log.Print(err) // Waiting will not mend this: the password is wrong, or the server is unsafe.
 		return
@@ -69,7 +69,7 @@ func ExampleLazy() {
 	memory.Named("lazy").SetDown(false)
 	fmt.Println(anylock.Do(ctx, locks, "stock/42", restock))
 	// Output:
-	// starting without the store
+	// starting without the store: anylock: ping on memory: store unavailable: the store is set to be down
 	// restocked
 	// <nil>
 }
@@ -124,7 +124,7 @@ func TestTheReportStopsWhenItsLockIsLost(t *testing.T) {
 	})
 }
 
-// bounded limits the time for which any lock is held.
+// bounded ends every lease after a minute.
 type bounded struct{ anylock.Locker }
 
 func limit(opts []anylock.Option) []anylock.Option {

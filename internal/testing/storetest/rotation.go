@@ -56,6 +56,8 @@ func RotatesPasswords(t *testing.T, s *servers.Store, user string, rotate func(p
 	nextA, nextB := Begin(t, byFunction, "a"), Begin(t, byFile, "b")
 	Queue(t, byFile, "a", 1)
 	Queue(t, byFile, "b", 1)
+	knowsThatItWaits(t, byFunction, "a")
+	knowsThatItWaits(t, byFile, "b")
 
 	var second string
 	rotate(func(password string) { second = password })
@@ -81,6 +83,18 @@ func RotatesPasswords(t *testing.T, s *servers.Store, user string, rotate func(p
 	if err := Refused(t, With(base, "password_file="+url.QueryEscape(file)), anylock.ErrDenied, *current.Load()); !strings.Contains(err.Error(), "spaces around") {
 		t.Errorf("the refusal does not mention the space: %v", err)
 	}
+}
+
+// knowsThatItWaits returns when the client's Lock on a name has heard that the lock is taken. Inspect shows
+// its claim sooner, while a refusal would still end the call at once. A second Lock shares that claim, so its
+// error says which is the case.
+func knowsThatItWaits(t *testing.T, c *anylock.Client, name string) {
+	Eventually(t, "the waiter has had its answer", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		_, err := c.Lock(ctx, name)
+		return err != nil && strings.Contains(err.Error(), "waiting for a holder")
+	})
 }
 
 // RotatesCertificates checks that a lease outlasts a restart of the servers under a new authority.
